@@ -21,7 +21,7 @@ use crate::vendor;
 /// The primary context of device 0. Those of the others follow.
 const PRIMARY_CONTEXTS: u64 = 0x1ffd_0000_0000;
 
-/// The software device poses as no more.
+/// The most devices that the software device poses as, unless the user names a number.
 const MOST_DEVICES: u32 = 16;
 
 pub struct Cx<'a, 'b> {
@@ -29,10 +29,11 @@ pub struct Cx<'a, 'b> {
     pub state: &'a mut State,
     /// The call is one of the driver API, or is served by one.
     pub driver: bool,
+    /// The null stream means the thread's own, as in the `_ptsz` and `_ptds` forms.
     pub per_thread: bool,
     /// Which of the function's signatures is meant, from 1.
     pub revision: u8,
-    /// Of the runtime that the program is linked with.
+    /// The major release of the runtime that the program is linked with.
     pub release: u32,
     /// The device that this call acts on, if that is not the thread's current one.
     pub acting_device: Option<usize>,
@@ -47,6 +48,7 @@ impl Cx<'_, '_> {
         self.state.threads.entry(self.call.host.tid()).or_default()
     }
 
+    /// Whether the call is one of CUDA's driver API, with its own rules. HIP has no separate one.
     pub fn is_separate_driver(&self) -> bool {
         self.driver && self.state.dialect.separate_driver
     }
@@ -56,7 +58,7 @@ impl Cx<'_, '_> {
         Ok(PathBuf::from(format!("/proc/{}/cwd", self.call.host.tid())).join(self.call.string(at)?))
     }
 
-    /// Takes a `cudaLaunchAttributeValue`.
+    /// Keeps an attribute of a stream or a node, only to give it back. `value` points to a `cudaLaunchAttributeValue`.
     pub fn set_hint(&mut self, owner: u64, attribute: u32, value: u64) -> Result {
         let value = self.call.get(value)?;
         self.state.hints.entry(owner).or_default().insert(attribute, value);
@@ -91,7 +93,7 @@ impl Cx<'_, '_> {
         self.state.sticky.map_or(Ok(()), |fault| Err(fault.into()))
     }
 
-    /// `None` where kernels are to run on the software device.
+    /// Starts the driver's process. `None` where kernels are to run on the software device.
     fn start_vendor(&mut self) -> Result<Option<(Remote, Vec<Machine>)>, Fatal> {
         let Dialect { runtime, maker, .. } = self.state.dialect;
         let backend = self.state.options.backend;
@@ -166,7 +168,7 @@ impl Cx<'_, '_> {
         self.acting_device.unwrap_or_else(|| self.state.current_device(self.call.host.tid()))
     }
 
-    /// An attribute of that device.
+    /// An attribute of the device that the call acts on.
     pub fn limit(&self, attribute: usize) -> u64 {
         self.state.machines[self.ordinal()].limit(attribute)
     }
@@ -208,7 +210,8 @@ impl Cx<'_, '_> {
         self.learn_results().map(|()| true)
     }
 
-    /// If `operations` are not complete, the whole call is made again when they are.
+    /// Waits for `operations`. If they cannot complete now, the whole call is made again when they have, so it must not
+    /// have changed anything yet.
     pub fn wait(&mut self, operations: Vec<OperationId>) -> Result {
         let (device, host) = self.device()?;
         if device.await_all(host, &operations)? { self.learn_results() } else { Err(Stop::Wait(operations)) }
@@ -227,7 +230,7 @@ impl Cx<'_, '_> {
         self.check_sticky()
     }
 
-    /// Ends a call that has done its work, and must not do it again.
+    /// Waits for `operations` at the end of a call that has done its work. If the call is made again, it only waits.
     pub fn finish_after(&mut self, operations: Vec<OperationId>) -> Result {
         let result = self.wait(operations);
         if let Err(Stop::Wait(operations)) = &result {

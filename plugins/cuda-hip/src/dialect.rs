@@ -42,10 +42,10 @@ pub struct Dialect {
     pub waits_to_free_pooled: bool,
     /// A kernel runs on the device of its stream, which need not be the current one.
     pub launches_follow_streams: bool,
-    /// Of a stream. Lower numbers are greater.
+    /// The range of streams' priorities. Lower numbers are greater.
     pub least_priority: i32,
     pub greatest_priority: i32,
-    /// A function that does nothing.
+    /// A function that does nothing, which the callback thread calls to give the device a turn.
     pub idle_function: &'static str,
     pub resolve: for<'a> fn(symbol: &'a str, &dyn Host) -> Resolved<'a>,
     /// The row of a function, by its name without suffixes.
@@ -58,13 +58,14 @@ pub struct Dialect {
     pub texturing: Texturing,
     pub binding: &'static Binding,
     pub read_image: fn(&Call<'_>, at: u64) -> Result<Image, BadPointer>,
-    /// `None` if the image is malformed.
+    /// Finds an image's code for a machine. `None` if the image is malformed.
     pub prepare: fn(Image, &Machine) -> Option<Prepared>,
 }
 
 /// How the API describes textures, and how its kernels reach them.
 pub struct Texturing {
-    /// As much of the runtime's description of sampling as the driver's has too.
+    /// The bytes of a description of sampling that are kept, to give back when the program asks. Both the runtime's
+    /// structure and the driver's have this many.
     pub sampling_bytes: u64,
     /// The runtime's description of sampling can ask for filtering across the faces of a cube.
     pub has_seamless_cubemaps: bool,
@@ -72,7 +73,7 @@ pub struct Texturing {
     pub checks_sampling: bool,
     /// The bytes of a texture or surface object that lies at this address.
     pub object: fn(&Texture, Shape, DeviceAddr) -> Vec<u8>,
-    /// How the names of the instructions that use an object begin, and that of a call.
+    /// The prefixes of the instructions that use an object. `call` is the prefix of a call instruction.
     pub opcodes: &'static [&'static str],
     pub call: &'static str,
 }

@@ -29,7 +29,7 @@ macro_rules! codes {
                 }
             }
 
-            /// Empty where only the runtime has the code.
+            /// The name in the driver API, after `CUDA_ERROR_`. Empty where only the runtime has the code.
             fn driver_suffix(self) -> &'static str {
                 match self { $(Self::$name => $driver,)* }
             }
@@ -166,7 +166,7 @@ pub const OF_ANOTHER_DEVICE: &str = " (it belongs to another device)";
 #[derive(Debug)]
 pub enum Stop {
     Error(Code),
-    /// The trace gets the words too.
+    /// An error, and an explanation that only the trace gets.
     Explained(Code, String),
     /// A stream or event belongs to another device. The program gets the invalid-handle error.
     WrongDevice,

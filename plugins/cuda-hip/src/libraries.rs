@@ -37,7 +37,7 @@ const ONE: Dim3 = Dim3 { x: 1, y: 1, z: 1 };
 #[derive(Default)]
 pub struct State {
     pub libraries: Libraries,
-    /// By the function's symbol.
+    /// The module that stands for each function of a library, by its symbol.
     modules: HashMap<String, ModuleId>,
 }
 
@@ -84,7 +84,8 @@ impl Cx<'_, '_> {
         self.log_confined(stream, parts)
     }
 
-    /// A launch that is captured keeps its tensors itself, since others may have their addresses when it runs.
+    /// Logs the tensors that a launch is given, unless it is being captured. A captured launch keeps its tensors
+    /// itself, since others may have their addresses when it runs.
     fn log_confined(&mut self, stream: u64, parts: Vec<Range<DeviceAddr>>) -> Result<(), Stop> {
         let stream = self.stream(stream)?;
         if !parts.is_empty() && !Cx::is_capturing(self, stream) {

@@ -7,10 +7,10 @@ use crate::context::Cx;
 use crate::machine::Machine;
 use crate::machine::attribute::*;
 
-/// What it is for a program that can run on this.
+/// The architecture to pose as, unless the program needs a newer one.
 const USUAL: u32 = 80;
 const HOPPER: u32 = 90;
-/// A framework registers hundreds of images, which are all built alike.
+/// How many images are looked at. A framework registers hundreds, which are all built alike.
 const MOST_IMAGES: usize = 4;
 
 /// From each architecture on: a multiprocessor's KiB of shared memory, its threads and its blocks.
@@ -23,7 +23,8 @@ const MULTIPROCESSORS: [(u32, [i32; 3]); 6] = [
     (120, [100, 1536, 24]),
 ];
 
-/// The one that the user has named, or else the oldest from the usual one on that all of the program runs on.
+/// The software device with this ordinal. Its architecture is the one that the user has named, or else the oldest from
+/// `USUAL` on that all of the program runs on.
 pub fn software(c: &Cx<'_, '_>, ordinal: u32) -> Machine {
     let built_for = || {
         let images =

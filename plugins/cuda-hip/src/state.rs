@@ -35,7 +35,7 @@ pub struct State {
     pub threads: HashMap<Tid, Thread>,
     /// The device of each context.
     pub contexts: HashMap<u64, usize>,
-    /// Those that have had memory or a module.
+    /// The ordinals of the devices that have had memory or a module.
     pub devices_in_use: BTreeSet<usize>,
     /// One for each machine.
     pub settings: Vec<Settings>,
@@ -62,7 +62,7 @@ pub struct State {
     pub answers: Answers,
     /// The error of a fault that the program has learned of. Every later call returns it.
     pub sticky: Option<Code>,
-    /// CUDA does not work in the child of a process that has used it.
+    /// This process was forked from one that had used CUDA, so CUDA does not work in it.
     pub forked: bool,
     next_handle: u64,
 }
@@ -70,13 +70,13 @@ pub struct State {
 #[derive(Default)]
 pub struct Thread {
     pub last_error: Code,
-    /// The last is current.
+    /// Its stack of contexts. The last is current.
     pub contexts: Vec<u64>,
     /// The device that it uses until it chooses one.
     pub default_device: usize,
     pub capture_mode: CaptureMode,
     pub configurations: Vec<Configuration>,
-    /// The current call has done its work, and only waits for these.
+    /// The operations that the current call still waits for, having done its work.
     pub finishing: Option<Vec<OperationId>>,
 }
 
@@ -122,6 +122,7 @@ impl State {
         chosen.copied().unwrap_or(thread.default_device)
     }
 
+    /// A new handle, for any kind of object.
     pub fn handle(&mut self) -> u64 {
         self.next_handle += 16;
         self.next_handle

@@ -34,7 +34,7 @@ const DRIVER_FORMATS: [(u32, Channel, u32); 8] = [
 #[derive(Clone, Copy)]
 pub struct Array {
     pub texture: Texture,
-    /// As it was asked for, with zeros for unused dimensions.
+    /// The width, height and depth that the program asked for, with zeros for unused dimensions.
     pub extent: [u64; 3],
     pub flags: u32,
 }

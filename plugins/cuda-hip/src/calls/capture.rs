@@ -34,12 +34,13 @@ impl CaptureMode {
     }
 }
 
-/// A place in a capture.
+/// A place in a capture, as a capturing stream or an event that was recorded in one holds it.
 #[derive(Clone)]
 pub struct Capture {
     graph: u64,
     /// The nodes that the next one depends on.
     frontier: Vec<u64>,
+    /// The stream that began the capture, and must end it.
     origin: StreamId,
     thread: Tid,
     mode: CaptureMode,
@@ -120,7 +121,7 @@ impl Cx<'_, '_> {
         Ok(capture.graph)
     }
 
-    /// Returns the stream's capture, if it is active.
+    /// Gives the program a stream's capture status. Returns the capture, if it is active.
     fn put_capture_status(&mut self, stream: u64, out: Out<u32>) -> Result<Option<Capture>> {
         let id = self.stream(stream)?;
         let stream = self.state.streams.get(id)?;
@@ -141,7 +142,8 @@ impl Cx<'_, '_> {
         Ok(Some(capture))
     }
 
-    /// Later revisions go on with the graph, the nodes, maybe the data of their edges, and their count.
+    /// Gives the program a capture's id. Later revisions of the call take more pointers: for the graph, the frontier's
+    /// nodes, maybe the data of their edges, and their count.
     fn describe_capture(&mut self, id: Out<u64>, capture: &Capture) -> Result {
         self.put_optional(id, capture.graph)?;
         if self.revision == 1 {
@@ -208,7 +210,7 @@ impl Cx<'_, '_> {
         ensure(graphs.is_empty(), code)
     }
 
-    /// The legacy stream cannot be used while a stream that it would wait for is capturing.
+    /// Fails if `stream` is the legacy stream, and a stream that it would wait for is capturing.
     pub fn forbid_implicit_capture(&mut self, stream: StreamId) -> Result {
         if !self.is_legacy(stream) {
             return Ok(());
@@ -217,7 +219,8 @@ impl Cx<'_, '_> {
         self.forbid_capture(Code::StreamCaptureImplicit, |_, other| other.blocks_legacy(device))
     }
 
-    /// For a call that no graph would repeat, by the rules of `cudaThreadExchangeStreamCaptureMode`.
+    /// Fails if a capture forbids this thread a call that no graph would repeat, such as an allocation. The rules are
+    /// those of `cudaThreadExchangeStreamCaptureMode`.
     pub fn forbid_unsafe_call(&mut self) -> Result {
         let mode = self.thread().capture_mode;
         let thread = self.call.host.tid();

@@ -27,7 +27,7 @@ pub struct Conditional {
     handle: u64,
     kind: u32,
     body_handles: Vec<u64>,
-    /// In an executable graph, copies of those.
+    /// Copies of the graphs in `body_handles`. Only an executable graph has them.
     bodies: Vec<Graph>,
 }
 

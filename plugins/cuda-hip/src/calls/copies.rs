@@ -42,7 +42,7 @@ enum Progress {
     Queued,
     /// The source has been read. The target may not have been written.
     Staged,
-    /// Likewise, and the stream's earlier work is complete.
+    /// The source has been read, and the stream's earlier work is complete.
     StagedAfterWait,
     Complete,
 }
@@ -119,7 +119,7 @@ calls! { c;
 }
 
 impl Cx<'_, '_> {
-    /// The runtime names a peer by its ordinal, and the driver by a context.
+    /// The ordinal of a peer device. The runtime names one by its ordinal, and the driver by a context.
     fn peer(&self, name: u64) -> Result<usize> {
         if self.driver { self.context_device(name) } else { self.valid_ordinal(name as i32) }
     }
@@ -148,7 +148,8 @@ impl Cx<'_, '_> {
         owner.is_some_and(|owner| owner.always_synchronizes)
     }
 
-    /// The rules of "API synchronization behavior" in `cuda_runtime_api.h`, and of `hipMemcpyAsync`.
+    /// How far a copy must have got when its call returns. The rules are those of "API synchronization behavior" in
+    /// `cuda_runtime_api.h`, and of `hipMemcpyAsync`.
     fn progress(&self, transfer: &Transfer, form: Form) -> Progress {
         use Side::{Device, Pageable, Pinned};
         let is_cuda = self.state.dialect.stages_copies;
@@ -183,7 +184,8 @@ impl Cx<'_, '_> {
         self.copy_among(self.runtime_boxes(copy.to, copy.from, copy.extent, ANY)?, form, &peers)
     }
 
-    /// A synchronous copy with `peers` is ordered with all earlier and later work on them and on this device.
+    /// Submits a copy, and waits as far as is promised. A synchronous copy with `peers` is ordered with all earlier and
+    /// later work on them and on this device.
     fn copy_among(&mut self, transfer: Transfer, form: Form, peers: &[usize]) -> Result {
         let transfer = self.locate(transfer)?;
         let stream = self.stream_of(form)?;
@@ -217,7 +219,7 @@ impl Cx<'_, '_> {
     fn copy_job(&mut self, Transfer { to, from, .. }: Transfer, progress: Progress) -> Result<Job> {
         let (device, host) = self.device()?;
         Ok(match progress {
-            // What is read before the call returns is of no more concern to the device, whatever memory it is.
+            // The source is read before the call returns, so it counts as host memory even if it is pinned.
             Progress::Staged | Progress::StagedAfterWait => {
                 device.staged_copy(host, Region { on_host: true, ..from }, to)?
             }
@@ -225,7 +227,8 @@ impl Cx<'_, '_> {
         })
     }
 
-    /// The next arguments are a list of attributes, the index of the first copy that each is for, and their count.
+    /// Submits a batch of copies. The call's next arguments are a list of attributes, the index of the first copy that
+    /// each is for, and their count.
     fn copy_batch(&mut self, targets: u64, sources: u64, sizes: u64, count: u64) -> Result {
         let attributes = self.call.argument()?;
         let firsts = self.call.argument()?;

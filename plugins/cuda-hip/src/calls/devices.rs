@@ -30,7 +30,7 @@ calls! { c;
     Device cudaInitDevice(device: i32) => c.machine(device).map(drop);
     #[Query] Device cudaGetDeviceCount | cuDeviceGetCount(out: Out<u32>) => c.put(out, c.state.machines.len() as u32);
     #[Query] Device cuDeviceGet(out: Out<u32>, device: i32) => c.put(out, c.valid_ordinal(device)? as u32);
-    // All devices are alike.
+    // All devices are alike, so the first is as good as any.
     Device cudaChooseDevice(out: Out<u32>) => c.put(out, 0);
     Device cudaSetValidDevices(list: u64, len: i32) => {
         let list = c.call.array(list, u64::try_from(len).map_err(|_| Code::InvalidValue)?)?;
@@ -81,7 +81,7 @@ calls! { c;
 }
 
 impl Cx<'_, '_> {
-    /// Those of the current device.
+    /// The settings of the current device.
     pub fn settings(&mut self) -> &mut Settings {
         let ordinal = self.ordinal();
         &mut self.state.settings[ordinal]

@@ -12,7 +12,7 @@ use crate::error::{Code, Result, ensure, ensure_same_device};
 const BLOCKING_SYNC: u32 = 1;
 pub const DISABLE_TIMING: u32 = 2;
 pub const INTERPROCESS: u32 = 4;
-/// Asks a capturing stream for a node of its own.
+/// The flag that makes a record or a wait in a capturing stream a node of its own.
 const EXTERNAL: u32 = 1;
 
 #[derive(Clone, Default)]
@@ -108,7 +108,7 @@ impl Cx<'_, '_> {
         Ok(())
     }
 
-    /// The event may be of another device.
+    /// Has a stream wait for an event, which may be another device's.
     fn wait_event(&mut self, stream: u64, handle: u64, flags: u32) -> Result {
         ensure(flags <= EXTERNAL, Code::InvalidValue)?;
         let stream = self.stream(stream)?;

@@ -23,7 +23,7 @@ const NODE_TYPE_CHANGED: u32 = 3;
 const AUTO_FREE_ON_LAUNCH: u64 = 1;
 
 pub struct Executable {
-    /// A copy, whose nodes keep their handles.
+    /// A copy of the graph, whose nodes keep their handles.
     pub graph: Graph,
     flags: u64,
     /// The end of its last launch, which the next one comes after in any stream.

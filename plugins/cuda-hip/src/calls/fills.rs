@@ -43,7 +43,8 @@ impl Cx<'_, '_> {
         Ok(Job::Fill { to, pattern: pattern.into() })
     }
 
-    /// The region's width counts patterns. Only a synchronous fill of memory that the host sees waits.
+    /// Submits a fill. The width of `to` counts patterns, not bytes. The call waits only if it is synchronous, and the
+    /// host sees the memory or the program has asked for such waits.
     pub fn fill(&mut self, mut to: Region, pattern: &[u8], form: Form) -> Result {
         to.width = to.width.saturating_mul(pattern.len() as u64);
         let job = self.fill_job(to, pattern)?;

@@ -87,7 +87,7 @@ calls! { c;
 }
 
 impl Cx<'_, '_> {
-    /// The address of its linkage name.
+    /// The address in the program of a kernel's linkage name.
     pub fn function_name(&mut self, function: u64) -> Result<u64> {
         let (_, kernel) = self.function(function)?;
         self.constant_text(&kernel.name)
@@ -163,7 +163,7 @@ impl Cx<'_, '_> {
             let kernel = KernelName { module, name: kernel.name };
             return self.configure(&Setting::FunctionAttribute { kernel, attribute, value });
         }
-        // Up to ROCm 6.2, the greater limit is given as 0.
+        // Up to ROCm 6.2, the opt-in limit is given as 0.
         let most = self.limit(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN).max(self.limit(MAX_SHARED_MEMORY_PER_BLOCK));
         let room = most as i32 - kernel.static_shared_bytes as i32;
         match attribute {

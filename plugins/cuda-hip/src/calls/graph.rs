@@ -8,6 +8,7 @@ use rewarp_device::Job;
 
 use crate::structures::graphs::node_type;
 
+/// What a node does.
 #[derive(Clone)]
 pub enum Action {
     Job(Job),
@@ -15,8 +16,10 @@ pub enum Action {
     Conditional(super::conditionals::Conditional),
     /// Records the event with this handle.
     Record(u64),
+    /// Waits for the event with this handle.
     Wait(u64),
-    /// A graph's memory keeps its address from launch to launch, and lies dormant while it is not allocated.
+    /// Allocates a graph's memory. It keeps its address from launch to launch, and is *dormant*, out of any kernel's
+    /// reach, while it is not allocated.
     Allocate {
         at: u64,
         size: u64,
@@ -39,8 +42,9 @@ pub struct Edge {
 
 #[derive(Clone, Default)]
 pub struct Graph {
-    /// By handle, which is the order in which they were added.
+    /// The nodes by their handles, which rise in the order in which they were added.
     pub nodes: BTreeMap<u64, Node>,
+    /// A forbidden call has spoilt the capture that builds it.
     pub invalidated: bool,
     /// How many references it has to each user object.
     pub objects: BTreeMap<u64, u64>,
@@ -107,7 +111,7 @@ impl Graph {
         if order.len() == self.nodes.len() { Some(order) } else { None }
     }
 
-    /// The edges, with each node's place among the nodes for its handle.
+    /// The edges, with each handle replaced by the node's index. Two graphs of one topology have the same.
     pub fn shape(&self) -> BTreeSet<Edge> {
         let places: HashMap<_, _> = self.nodes.keys().zip(0..).collect();
         self.edges().map(|edge| Edge { from: places[&edge.from], to: places[&edge.to] }).collect()

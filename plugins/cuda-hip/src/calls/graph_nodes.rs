@@ -1,4 +1,5 @@
-//! Adds nodes to graphs, and changes them. The calls of one kind of node end in the same parameters.
+//! Adds nodes to graphs, and changes them. The calls that add and that change one kind of node end in the same
+//! parameters, so one function here reads those for both.
 
 use std::collections::BTreeSet;
 use std::mem::offset_of;
@@ -88,6 +89,8 @@ impl Cx<'_, '_> {
         self.add_with(false, parameters)
     }
 
+    /// Adds a node. The call's arguments are where its handle goes, the graph, its dependencies (with their edges' data
+    /// if `edge_data`), and then what `parameters` reads.
     fn add_with(&mut self, edge_data: bool, parameters: Parameters) -> Result {
         let out = self.call.argument()?;
         let graph = self.call.argument()?;
@@ -106,6 +109,7 @@ impl Cx<'_, '_> {
         }
     }
 
+    /// Gives a node new parameters, in `executable` if there is one, and otherwise in its own graph.
     fn change(&mut self, executable: Option<u64>, node: u64, parameters: Parameters) -> Result {
         let mut action = parameters(self)?;
         let node = self.node_in(executable, node)?;
@@ -135,7 +139,8 @@ impl Cx<'_, '_> {
     }
 }
 
-/// Clusters and cooperation are attributes of a node, and stay when it gets new parameters.
+/// Carries the cluster size and the cooperative flag over to a node's new parameters, since they are attributes of the
+/// node.
 fn keep_attributes(new: &mut KernelJob, old: &KernelJob) -> Result {
     let is_cooperative = NativeLaunch::of(&old.native).is_cooperative;
     new.native = NativeLaunch { is_cooperative, ..NativeLaunch::of(&new.native) }.to_bytes();
@@ -150,7 +155,7 @@ fn keep_attributes(new: &mut KernelJob, old: &KernelJob) -> Result {
     Ok(())
 }
 
-/// From a `cudaGraphNodeParams`: a type, and then that type's own parameters.
+/// Reads a `cudaGraphNodeParams`: a node's type, and then that type's own parameters.
 fn any(c: &mut Cx<'_, '_>) -> Result<Action> {
     let at: u64 = c.call.argument()?;
     let given: NodeParams = c.call.get(at)?;

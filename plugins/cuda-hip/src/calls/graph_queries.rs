@@ -85,7 +85,7 @@ fn runtime_end(region: Region) -> RuntimeEnd {
     RuntimeEnd { memory, ..RuntimeEnd::default() }
 }
 
-/// For Graphviz.
+/// The graph in Graphviz's language.
 fn as_dot(graph: &Graph) -> String {
     let mut text = "digraph {\n".to_string();
     for (id, node) in &graph.nodes {
@@ -115,7 +115,7 @@ impl Cx<'_, '_> {
         Ok(self.node(node)?.action.clone())
     }
 
-    /// An array is given as the memory behind it.
+    /// Writes a copy node's parameters to `out`. An array is described as the memory behind it.
     fn describe_copy(&mut self, from: Region, to: Region, out: u64) -> Result {
         if self.driver {
             let copy = Memcpy3D {

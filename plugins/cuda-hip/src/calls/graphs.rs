@@ -113,7 +113,8 @@ impl Cx<'_, '_> {
         Ok(self.call.array(list, count)?)
     }
 
-    /// Edge data only allows a node to start before its dependency ends, which it need not do.
+    /// Takes the count, after skipping the edge data if that comes first. Edge data only allows a node to start before
+    /// its dependency ends, which it need not do.
     fn count_argument(&mut self, after_edge_data: bool) -> Result<u64> {
         if after_edge_data {
             self.call.argument::<u64>()?;

@@ -52,7 +52,7 @@ impl Cx<'_, '_> {
         self.put(out, [kind, *RECORDER, self.call.host.pid().0 as u64, id, 0, 0, 0, 0])
     }
 
-    /// Returns its id. The process that made a handle cannot open it.
+    /// Checks that a handle is of the `wanted` kind, and returns the id in it. The process that made it cannot open it.
     fn read_handle(&self, wanted: u64, [kind, recorder, maker, id, ..]: Words) -> Result<u64> {
         if !matches!(kind, OF_MEMORY | OF_EVENT) || recorder != *RECORDER {
             return unsupported("for a handle that no process of this recording has made");
@@ -62,7 +62,7 @@ impl Cx<'_, '_> {
         Ok(id)
     }
 
-    /// A handle is for the whole allocation, wherever in it `at` points.
+    /// Shares the whole allocation that `at` points into, and gives the program its handle.
     fn export_memory(&mut self, out: Out<Words>, at: u64) -> Result {
         let allocation = self.allocation_at(at).filter(|it| self.can_export(it)).ok_or(Code::InvalidValue)?;
         let (device, host) = self.device()?;
@@ -77,6 +77,7 @@ impl Cx<'_, '_> {
         allocation.kind == Kind::Global && owner.is_some_and(|it| matches!(it.origin, Origin::Plain))
     }
 
+    /// Returns the address of this process's copy of shared memory. The first opening makes that copy.
     fn open_memory(&mut self, id: ShareId) -> Result<u64> {
         if let Some(DeviceAddr(start)) = self.device()?.0.shared_at(id) {
             return self.open_again(start).map(|()| start);

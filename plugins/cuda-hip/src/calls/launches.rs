@@ -47,6 +47,7 @@ pub struct Configuration {
     stream: u64,
 }
 
+/// A launch as the program asks for it, in any of the APIs' forms.
 pub struct Request {
     pub function: u64,
     pub grid: Dim3,
@@ -79,7 +80,7 @@ calls! { c;
         c.extended_launch(c.call.get::<DriverLaunchConfig>(config)?.into(), function, parameters, extra);
 }
 
-/// Refuses an attribute that would change a result, unless it is done.
+/// Refuses a launch attribute that would change a result, and that rewarp does not implement.
 pub fn check_launch_attribute(attribute: &LaunchAttribute) -> Result {
     use launch_attribute::*;
     match attribute.id {
@@ -179,7 +180,8 @@ impl Cx<'_, '_> {
         self.enqueue_on(stream, job)
     }
 
-    /// A kernel of a library has no device of its own, nor has any in HIP, so it runs on that of its stream.
+    /// Makes the job for a launch in `stream`. A kernel from `cuLibraryLoadData` has no device of its own, nor has any
+    /// in HIP, so it runs on its stream's.
     pub fn job_for_stream(&mut self, request: &Request, stream: u64) -> Result<Job> {
         let device = self.stream_device(stream)?;
         if self.state.dialect.launches_follow_streams || self.state.kernels.is_of_library(request.function) {

@@ -38,7 +38,7 @@ calls! { c;
     #[Query] Nothing cudaRuntimeGetVersion(out: Out<u32>) => c.put(out, if c.release == 12 { RUNTIME_12_VERSION } else { DRIVER_VERSION });
     Nothing cudaProfilerStart | cudaProfilerStop | cuProfilerStart | cuProfilerStop() => ();
     #[Query] Nothing cudaGetExportTable | cuGetExportTable() => {
-        // The compiler does without it.
+        // NVIDIA's compiler asks for a table too, but works without one, so it is refused with no warning.
         ensure(!c.state.libraries.libraries.is_compiling(c.call.host), Code::NotSupported)?;
         ensure(!c.state.clients.compiling.contains(&c.call.host.tid()), Code::NotSupported)?;
         unsupported::<()>("(undocumented; a copy of NVIDIA's runtime that rewarp does not recognise cannot start without it)")
@@ -66,6 +66,7 @@ calls! { c;
 }
 
 impl Cx<'_, '_> {
+    /// The sticky error of a fault if there is one, and otherwise `error`.
     fn fault_or(&self, error: Code) -> Value {
         match self.state.sticky {
             Some(fault) => Value((self.state.dialect.error)(fault, false).code as u64),
@@ -87,6 +88,7 @@ impl Cx<'_, '_> {
         flags == PER_THREAD || (flags == 0 && self.per_thread)
     }
 
+    /// Gives the program the address of the driver's function `name`, in the revision that `release` has.
     fn entry_point(
         &mut self,
         name: u64,

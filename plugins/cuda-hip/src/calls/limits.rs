@@ -16,7 +16,7 @@ use crate::machine::attribute::*;
 use crate::structures::launches::{DriverLaunchConfig, LaunchAttribute, LaunchConfig, dim3};
 use crate::vendor::protocol::Query;
 
-/// The most blocks in a cluster, without and with that attribute.
+/// The most blocks in a cluster, without and with the kernel's attribute `ALLOWS_LARGE_CLUSTERS`.
 const PORTABLE_CLUSTER: u64 = 8;
 const LARGE_CLUSTER: u64 = 16;
 
@@ -38,7 +38,7 @@ calls! { c;
     };
 }
 
-/// `what` names the amount, and `whose` the limit.
+/// Fails with `code` if `amount` is over `limit`. In the message, `what` names the amount, and `whose` the limit.
 fn at_most(code: Code, what: &str, amount: u64, whose: &str, limit: u64) -> Result {
     ensure_that(amount <= limit, code, || {
         format!("{what} is {amount}, which is {} over {whose} of {limit}", amount - limit)
@@ -116,7 +116,8 @@ impl Cx<'_, '_> {
         Ok(())
     }
 
-    /// A kernel's limit on threads comes from its registers, or else from its launch bounds.
+    /// The error for a block over its kernel's limit on threads. It depends on whether that limit comes from the
+    /// kernel's registers or from its launch bounds.
     fn code_for_too_many_threads(&mut self, function: u64, most_threads: u64) -> Result<Code> {
         /// A thread's registers, and a block's warps, are handed out in multiples of these.
         const REGISTER_GRANULE: u64 = 8;

@@ -22,21 +22,22 @@ const FILE_DESCRIPTOR: u32 = 1;
 
 #[derive(Default)]
 pub struct Mappings {
-    /// The end of each, by its start.
+    /// The end of each reservation, by its start.
     reservations: BTreeMap<u64, u64>,
     handles: HashMap<u64, Physical>,
-    /// The handle of each, by its start.
+    /// The handle of each mapping's memory, by the mapping's start.
     mapped: BTreeMap<u64, u64>,
-    /// The handles whose bytes still lie where they were mapped.
+    /// The handles that have been unmapped, but whose bytes still lie where they were mapped.
     unmapped: BTreeSet<u64>,
 }
 
+/// Memory from `cuMemCreate`, which the program knows by a handle.
 struct Physical {
     properties: MemAllocationProp,
     size: u64,
-    /// A mapping is one too.
+    /// The program's references to the handle, and one more while it is mapped.
     references: u32,
-    /// Of the allocation that holds its bytes, once it has any.
+    /// The start of the allocation that holds its bytes. `None` until it is first mapped.
     start: Option<u64>,
 }
 
@@ -87,7 +88,7 @@ impl Mappings {
         Ok(self.handles.get_mut(&handle).ok_or(Code::InvalidValue)?)
     }
 
-    /// The bytes of a device that have been created, and do not exist yet.
+    /// The bytes on a device that `cuMemCreate` has promised, and that have no allocation yet.
     pub fn promised_bytes(&self, device: usize) -> u64 {
         let promised = self.handles.values().filter(|it| it.start.is_none());
         promised.filter(|it| it.properties.location.id as usize == device).map(|it| it.size).sum()
@@ -115,7 +116,8 @@ impl Mappings {
         ensure(covered == len && len > 0, Code::InvalidValue).map(|()| starts)
     }
 
-    /// The hint, if it is free. Otherwise the first gap that leaves a granule on both sides.
+    /// Finds addresses to reserve: at `hint` if that is free, or else in the first gap that leaves a granule on both
+    /// sides.
     fn find_room(&self, len: u64, alignment: u64, hint: u64) -> Option<u64> {
         let is_free = |start: u64, end: u64| {
             let below = self.reservations.range(..end).next_back();

@@ -43,16 +43,18 @@ pub struct Owner {
     pub always_synchronizes: bool,
 }
 
+/// How an allocation came about, which decides who can reach it and how it is freed.
 #[derive(Clone, Default)]
 pub enum Origin {
-    /// The devices with peer access can reach it.
+    /// From `cudaMalloc` or the like. The devices with peer access can reach it.
     #[default]
     Plain,
-    /// The pool says which devices can reach it.
+    /// From a pool, by the operation `allocated`. The pool says which devices can reach it.
     Pool { pool: u64, allocated: OperationId },
-    /// It keeps its addresses until the device is reset, since any launch of the graph brings it back.
+    /// From a graph's node. It keeps its addresses until the device is reset, since any launch of the graph brings it
+    /// back. `readers` are the other devices that may read and write it.
     Graph { readers: BTreeSet<usize> },
-    /// The program has mapped it itself. It outlasts a reset. It has the flags of each device that has any access.
+    /// From `cuMemMap`. It outlasts a reset. `access` has the flags of each device that has any access.
     Mapped { access: BTreeMap<usize, u32> },
     /// It is another process's, and this one has opened it so many times, on these devices.
     Opened { count: u32, devices: BTreeSet<usize> },
@@ -128,7 +130,7 @@ impl Cx<'_, '_> {
         Ok(free.saturating_sub(self.state.mappings.promised_bytes(ordinal)))
     }
 
-    /// On the current device.
+    /// Allocates on the current device.
     pub fn allocate(&mut self, size: u64, kind: Kind) -> Result<u64> {
         self.allocate_for(Owner { device: self.ordinal(), ..Owner::default() }, size, kind)
     }
@@ -181,7 +183,7 @@ impl Cx<'_, '_> {
         Ok(())
     }
 
-    /// Fails with `otherwise` unless an allocation of the right kind starts at `at`.
+    /// Frees memory as `cudaFree` does. Fails with `otherwise` unless an allocation of the right kind starts at `at`.
     pub fn free(&mut self, at: u64, is_right_kind: fn(&Allocation) -> bool, otherwise: Code) -> Result {
         if at == 0 {
             return Ok(());
@@ -207,13 +209,14 @@ impl Cx<'_, '_> {
         self.release(at)
     }
 
+    /// Frees an allocation now, without waiting for any work.
     pub fn release(&mut self, at: u64) -> Result {
         self.disown(at);
         let (device, host) = self.device()?;
         device.free(host, DeviceAddr(at)).map_err(Stop::from)
     }
 
-    /// Takes an allocation that is about to be freed off the books.
+    /// Forgets the owner of an allocation that is about to be freed, and stops counting its bytes.
     pub fn disown(&mut self, at: u64) {
         let Some(owner) = self.state.memory.owned.remove(&at) else { return };
         self.state.memory.dormant.remove(&at);

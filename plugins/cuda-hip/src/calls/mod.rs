@@ -103,6 +103,7 @@ pub struct Row {
 /// What a function returns in place of an error code.
 pub struct Value(pub u64);
 
+/// Turns the value of a row's body into the word that the function returns.
 pub trait Returned {
     fn word(self) -> Result<u64>;
 }

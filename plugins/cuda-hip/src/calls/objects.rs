@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::structures::textures::{Array3DDescriptor, DriverResourceDesc, DriverTextureDesc, resource_type};
 use crate::vendor::protocol::{ArrayShape, ObjectRequest, Setting};
 
+/// The resource as a `CUDA_RESOURCE_DESC`.
 fn described(resource: &Resource) -> DriverResourceDesc {
     let texture = &resource.texture;
     let start = texture.start.0;

@@ -18,7 +18,7 @@ pub struct Stream {
     pub flags: u32,
     pub priority: i32,
     pub is_legacy: bool,
-    /// It is kept until a wait for the whole device has covered its work.
+    /// The program has destroyed it. It is kept until a wait for the whole device has covered its work.
     pub is_destroyed: bool,
     pub last: Option<OperationId>,
     pub capture: Option<Capture>,
@@ -76,7 +76,8 @@ impl Streams {
         Ok(self.all.get_mut(&id).ok_or(Code::InvalidResourceHandle)?)
     }
 
-    /// What the stream's next operation comes after, leaving out what its last one already did.
+    /// The operations that the stream's next one comes after. It leaves out those that the stream's last one already
+    /// came after.
     pub fn frontier(&self, id: StreamId) -> Vec<OperationId> {
         let Some(stream) = self.all.get(&id) else { return Vec::new() };
         let mut after = Vec::from_iter(self.barriers.get(&stream.device).copied());

@@ -86,7 +86,8 @@ impl Cx<'_, '_> {
         ensure(managed.is_some_and(|it| it.holds(DeviceAddr(at), len)), Code::InvalidValue)
     }
 
-    /// The next arguments are a device and the stream. The second revision has a `cudaMemLocation` and flags.
+    /// Checks a prefetch, and gives it a place in its stream. The call's next arguments are a device and the stream.
+    /// The second revision has a `cudaMemLocation` and flags in place of the device.
     fn prefetch(&mut self, at: u64, len: u64) -> Result {
         self.check_managed(at, len)?;
         let device = if self.revision == 1 {
@@ -133,7 +134,7 @@ impl Cx<'_, '_> {
         }
     }
 
-    /// A pointer that CUDA does not know has zeros for attributes.
+    /// Writes one attribute of the pointer `at` to `out`. A pointer that CUDA does not know has zeros for attributes.
     fn put_pointer_attribute(&mut self, out: u64, number: u32, at: u64) -> Result {
         use attribute::*;
         let known = self.allocation_at(at);

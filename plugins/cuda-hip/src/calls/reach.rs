@@ -66,6 +66,7 @@ impl Cx<'_, '_> {
         Ok(())
     }
 
+    /// Fails if a copy or fill touches a graph's dormant memory, or a mapping to which no device has `needed` access.
     fn check_transfer(&self, region: &Region, needed: u32) -> Result {
         let (Some(first), Some(span)) = (self.allocation_at(region.start), region.span()) else {
             return Ok(());
@@ -100,7 +101,7 @@ impl Cx<'_, '_> {
         owner.device == ordinal || is_shared
     }
 
-    /// Neighbouring allocations share a range.
+    /// The addresses of the allocations that a kernel on this device cannot reach. Neighbouring ones share a range.
     fn out_of_reach(&self, ordinal: usize) -> Vec<Range<DeviceAddr>> {
         let Some(device) = &self.state.device else { return Vec::new() };
         let variables = self.variable_owners();

@@ -101,7 +101,7 @@ impl Cx<'_, '_> {
         Ok(bytes(to, from, len, kind))
     }
 
-    /// From a `CUDA_MEMCPY2D`.
+    /// Reads the copy that a `CUDA_MEMCPY2D` describes.
     pub fn driver_planes(&self, at: u64) -> Result<Transfer> {
         let copy = self.state.dialect.layouts.memcpy_2d(self.call, at, self.release)?;
         let region = |end: End2D| -> Result<Region> {
@@ -111,7 +111,7 @@ impl Cx<'_, '_> {
         Ok(Transfer { to: region(copy.to)?, from: region(copy.from)?, kind: ANY })
     }
 
-    /// From a `CUDA_MEMCPY3D` or a `cudaMemcpy3DParms`.
+    /// Reads the copy that a `CUDA_MEMCPY3D` or a `cudaMemcpy3DParms` describes.
     pub fn boxes(&self, at: u64) -> Result<Transfer> {
         if !self.driver {
             let copy: Memcpy3DParms = self.call.get(at)?;
@@ -127,7 +127,7 @@ impl Cx<'_, '_> {
         Ok(Transfer { to: region(copy.to)?, from: region(copy.from)?, kind: ANY })
     }
 
-    /// An array has a pitch and a height of its own.
+    /// The memory at one end of a copy of the driver API. An array has a pitch and a height of its own.
     fn driver_memory(&self, location: Location, pitch: u64, height: u64) -> Result<Pitched> {
         match location.memory_type {
             memory_type::HOST => Ok(Pitched { start: location.host, pitch, height }),
@@ -139,7 +139,8 @@ impl Cx<'_, '_> {
         }
     }
 
-    /// The runtime counts the columns of an array in elements, and so the width of a copy that has one.
+    /// A 3D copy of the runtime API. That counts an array's columns in elements, and so too the width of a copy that
+    /// involves an array.
     pub fn runtime_boxes(
         &self,
         to: RuntimeEnd,
@@ -162,7 +163,7 @@ impl Cx<'_, '_> {
         Ok(Transfer { to: region(to)?, from: region(from)?, kind })
     }
 
-    /// Finds the side of both regions from their addresses, and checks them.
+    /// Finds from their addresses whether the two regions are on the host or the device, and checks them.
     pub fn locate(&mut self, transfer: Transfer) -> Result<Transfer> {
         let is_checked = self.state.dialect.checks_direction;
         let is_known = transfer.kind <= ANY || (transfer.kind == ON_DEVICE_WITHOUT_KERNEL && !is_checked);

@@ -103,6 +103,7 @@ impl Cx<'_, '_> {
         Ok(())
     }
 
+    /// The stream that a handle names. A default stream is the current device's, and is made at its first use.
     pub fn stream(&mut self, handle: u64) -> Result<StreamId> {
         let builtin = match handle {
             0 if !self.per_thread => Builtin::Legacy,
@@ -161,7 +162,8 @@ impl Cx<'_, '_> {
         self.enqueue(stream, job).map(drop)
     }
 
-    /// `None` if the stream is capturing, so that the job became a node of a graph.
+    /// Adds a job to a stream, and returns its operation. `None` if the stream is capturing, so that the job became a
+    /// node of a graph.
     pub fn enqueue(&mut self, stream: StreamId, mut job: Job) -> Result<Option<OperationId>> {
         if self.is_capturing(stream) {
             if let Job::Kernel(job) = &mut job {

@@ -24,7 +24,7 @@ const FILL_WITH_NAN: u32 = 1;
 #[derive(Clone, Copy)]
 enum Parameter {
     Word,
-    /// An element of so many bytes for each dimension, less some.
+    /// A pointer to an array of `rank - fewer` elements, each of `bytes` bytes.
     Array {
         bytes: u64,
         fewer: u64,
@@ -64,7 +64,8 @@ fn require(condition: bool, rule: &str) -> Result {
 }
 
 impl Cx<'_, '_> {
-    /// `first` are the type of element, the rank and the address.
+    /// Has the GPU's driver encode a map. `first` are the type of element, the rank and the address, and `rest`
+    /// describes the call's other parameters.
     fn encode_on_gpu(&mut self, function: &str, out: u64, first: [u64; 3], rest: &[Parameter]) -> Result {
         if !self.is_on_gpu() {
             return unsupported("on the software device");
@@ -120,7 +121,7 @@ impl Cx<'_, '_> {
         };
         for (to, size) in map.sizes.iter_mut().zip(self.call.array::<u64>(sizes, rank.into())?) {
             require((1..=1 << u32::BITS).contains(&size), "a dimension has 1 to 2^32 elements")?;
-            // No coordinate reaches the last of so many.
+            // A size of 2^32 is stored as one less, since no coordinate reaches the last element.
             *to = size.min(u32::MAX.into()) as u32;
         }
         for (to, stride) in map.strides.iter_mut().zip(self.call.array::<u64>(strides, (rank - 1).into())?) {

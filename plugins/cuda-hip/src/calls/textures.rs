@@ -35,7 +35,8 @@ const SEAMLESS_CUBEMAP: u32 = 0x40;
 #[derive(Default)]
 pub struct Textures {
     pub arrays: HashMap<u64, Array>,
-    /// By their GPU, where a driver numbers each one's objects apart, and by handle.
+    /// Each object's description, by its GPU and its handle. The GPU is 0 unless a driver numbers each one's objects
+    /// apart.
     descriptions: HashMap<(usize, u64), Description>,
     /// Whether each kernel can reach a texture or surface instruction.
     users: HashMap<(ModuleId, String), bool>,
@@ -76,7 +77,7 @@ calls! { c;
 }
 
 impl Cx<'_, '_> {
-    /// With no sampling, it is a surface.
+    /// Creates a texture object from the program's descriptions, or a surface object if `sampling_at` is `None`.
     fn create_described(&mut self, out: Out<u64>, resource_at: u64, sampling_at: Option<u64>) -> Result {
         let mut description = Description {
             resource: self.call.bytes(resource_at, size_of::<ResourceDesc>() as u64)?,
@@ -199,7 +200,8 @@ impl Cx<'_, '_> {
         (if self.has_objects_on_gpu() { self.ordinal() } else { 0 }, object)
     }
 
-    /// An object is the address of a descriptor in device memory, or a driver's handle that the descriptor is labelled with.
+    /// Stores a descriptor in device memory, and returns the object. That is the descriptor's address, or else a
+    /// driver's handle, with which the descriptor is then labelled.
     fn create_object(
         &mut self,
         resource: Resource,
@@ -264,7 +266,8 @@ impl Cx<'_, '_> {
     }
 }
 
-/// A kernel that makes calls is taken to reach all of its module.
+/// Whether a kernel can reach a texture or surface instruction. One that makes calls is taken to reach all of its
+/// module.
 fn reaches_textures(code: &dyn Module, kernel: &str, texturing: &Texturing) -> bool {
     let entry = code.kernels().iter().find(|it| it.name == kernel).map(|it| it.entry);
     let reached = match entry.and_then(|entry| code.function(entry)) {

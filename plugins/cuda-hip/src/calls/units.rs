@@ -20,13 +20,13 @@ use crate::vendor::protocol::Query;
 
 #[derive(Clone, Default)]
 pub struct Kernels {
-    /// By handle. A registered fat binary's handle is its own address.
+    /// The units by their handles. A registered fat binary's handle is its own address.
     pub units: BTreeMap<u64, Unit>,
-    /// By handle, or by the address of the host's stub.
+    /// The kernels, by handle or by the address of the host's stub.
     pub functions: HashMap<u64, Symbol>,
-    /// By the address of the host's shadow.
+    /// The variables, by the address of each one's *shadow*: the variable that the compiler makes for it on the host.
     pub variables: HashMap<u64, Symbol>,
-    /// What the program has set, by function and number.
+    /// The attributes that the program has set, by function and by attribute's number.
     pub attributes: HashMap<(u64, u32), i32>,
     /// The architecture of each module's PTX. CUB picks its tuning by it.
     pub targets: HashMap<ModuleId, u32>,
@@ -48,20 +48,20 @@ pub struct Symbol {
 pub struct Unit {
     /// `None` for a registered fat binary, which is read from the program when it is first needed.
     pub image: Option<Image>,
-    /// Its kernels belong to no context.
+    /// It is from `cuLibraryLoadData` or the like, so its kernels belong to no context.
     pub is_library: bool,
     /// Each managed variable, and where the program keeps its pointer to it.
     pub managed: Vec<(String, u64)>,
     /// Variables that point at managed memory, with their values.
     pub pointers: Vec<(String, u64)>,
-    /// By device.
+    /// Its module on each device that has loaded it, by ordinal.
     pub loaded: BTreeMap<usize, ModuleId>,
-    /// Those that its kernels have been given, by name.
+    /// The handles that its kernels have been given, by name.
     pub handles: HashMap<String, u64>,
 }
 
 impl Kernels {
-    /// The oldest name that the program has for a kernel.
+    /// The handle or stub by which the program knows a kernel. Of several, it is the lowest.
     pub fn handle_of(&self, module: ModuleId, kernel: &str) -> Option<u64> {
         let holds = |unit| self.units.get(&unit).is_some_and(|it| it.loaded.values().any(|&it| it == module));
         let named = self.functions.iter().filter(|(_, symbol)| symbol.name == kernel && holds(symbol.unit));
@@ -115,7 +115,8 @@ impl Cx<'_, '_> {
                 owners.extend(device.module(module).variables.iter().map(|(_, it)| (it.start, ordinal)));
             }
         }
-        // With such a module they share its heap, which other modules may have too.
+        // A module with managed variables shares its heap with all devices, though other modules may have that heap
+        // too.
         for unit in self.state.kernels.units.values().filter(|unit| !unit.managed.is_empty()) {
             for (_, variable) in unit.loaded.values().flat_map(|&module| &device.module(module).variables) {
                 owners.remove(&variable.start);
@@ -210,6 +211,7 @@ impl Cx<'_, '_> {
         Ok(module)
     }
 
+    /// The error for a unit that does not load. It ends the recording if the unit is a registered fat binary.
     fn cannot_load(&mut self, unit: &Unit, code: Code, reason: &str) -> Stop {
         let message = format!("cannot load the program's device code: {reason}");
         // Programs that launch with `<<<>>>` seldom check, and would go on to a wrong result.
@@ -249,6 +251,7 @@ impl Cx<'_, '_> {
         Ok(variables.iter().find(|(own, _)| own == name).map(|&(_, allocation)| allocation))
     }
 
+    /// The device variable that the program names by the address `shadow`.
     pub fn symbol(&mut self, shadow: u64) -> Result<Allocation> {
         // A managed variable has no shadow: the program names it by its one address.
         let found = match self.state.kernels.variables.get(&shadow).cloned() {

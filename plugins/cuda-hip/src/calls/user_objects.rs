@@ -54,7 +54,8 @@ impl Cx<'_, '_> {
         Ok(())
     }
 
-    /// The destructor runs after all work so far, since a launch of a graph may still use the object.
+    /// Drops `count` references. After the last, the destructor runs behind all work so far, since a launch of a graph
+    /// may still use the object.
     fn release_object(&mut self, handle: u64, count: u64) -> Result {
         if count == 0 {
             return Ok(());

@@ -25,13 +25,14 @@ const WRITE_64: u32 = 5;
 const BARRIER: u32 = 6;
 const MOST_IN_BATCH: u32 = 255;
 
+/// What a stream waits for: that the word of `bytes` bytes at `at` compares with `value` as `flags` say.
 #[derive(Clone, Copy)]
 pub struct Condition {
     pub at: u64,
     pub bytes: u64,
     pub value: u64,
     pub flags: u32,
-    /// HIP's: the bits of the word that count. With one, "at least" does not go round.
+    /// The bits of the word that count, which only HIP gives. With a mask, "at least" does not wrap around.
     pub mask: Option<u64>,
 }
 

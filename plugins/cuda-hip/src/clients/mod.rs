@@ -18,7 +18,7 @@ use crate::error::{Result, Stop};
 /// NVIDIA Warp has a compiler of its own inside, and takes PTX from it only if the driver is as new as that.
 const WARP_DRIVER_VERSION: &str = "wp_cuda_driver_version";
 const WARP_COMPILE: &str = "wp_cuda_compile_program";
-/// The software device takes PTX of any version.
+/// The driver's version that Warp is told on the software device, which takes PTX of any version.
 const NEWEST_DRIVER: u32 = 13990;
 
 const OWN: [&str; 6] =
@@ -42,7 +42,8 @@ pub struct State {
 }
 
 impl Cx<'_, '_> {
-    /// The program's own function deals with bad pointers, as it would have.
+    /// Handles a call to an observed function. If its pointers are bad, the program's own function runs unchanged, and
+    /// deals with them as it would have.
     pub fn observe_client(&mut self, symbol: &str) -> Result<Reply, Fatal> {
         let arguments = self.call.arguments().unwrap_or_default();
         match self.answer_client(symbol, arguments) {
@@ -59,7 +60,7 @@ impl Cx<'_, '_> {
         if self.state.clients.has_warp && self.is_on_software() { NEWEST_DRIVER } else { DRIVER_VERSION }
     }
 
-    /// It starts no device.
+    /// Whether the software device has started. Asking starts no device.
     fn is_on_software(&self) -> bool {
         self.state.device.is_some() && !self.is_on_gpu()
     }

@@ -19,7 +19,7 @@ pub const CREATE: &str = "nvrtcCreateProgram";
 pub const GET_CUBIN: &str = "nvrtcGetCUBIN";
 pub const GET_PTX: &str = "nvrtcGetPTX";
 
-/// That of a program without one.
+/// The name that NVRTC gives a program without one.
 const DEFAULT_NAME: &str = "default_program";
 const PRIVATE: u32 = 0o700;
 
@@ -37,7 +37,7 @@ fn folder_of(code: &[u8]) -> Option<PathBuf> {
     Some(cache.join("rewarp/sources").join(blake3::hash(code).to_hex().as_str()))
 }
 
-/// The names in a path, so that it cannot lead out of a folder.
+/// The plain names in a path. Roots and `..` are dropped, so that it cannot lead out of a folder.
 fn names_in(path: &str) -> Vec<Component<'_>> {
     Path::new(path).components().filter(|part| matches!(part, Component::Normal(_))).collect()
 }
@@ -84,7 +84,8 @@ pub fn point_at(folders: &[PathBuf], ptx: &mut Vec<u8>) {
 }
 
 impl Cx<'_, '_> {
-    /// Each of the three functions runs first, since what matters is what it gives.
+    /// Handles a call to one of the three functions of NVRTC. The real function runs first, and this call is then made
+    /// again to keep what it gave.
     pub(super) fn keep_sources(&mut self, symbol: &str, arguments: [u64; 6]) -> Result<Reply> {
         let [first, second, third, fourth, ..] = arguments;
         let Some(&status) = self.call.host.results().first() else {

@@ -13,7 +13,7 @@ use crate::error::{Code, Result};
 pub const START: &str = "GetPjrtApi";
 
 const STAT: &str = "stat64";
-/// Before glibc 2.33. Its path comes after a version.
+/// `stat64` before glibc 2.33. Its path is the second argument, after a version.
 const OLD_STAT: &str = "__xstat64";
 const SPAWN: &str = "posix_spawn";
 const SPAWN_FROM_PATH: &str = "posix_spawnp";
@@ -22,7 +22,8 @@ const GET_VARIABLE: &str = "getenv";
 pub const ON_REQUEST: [&str; 6] = [STAT, OLD_STAT, SPAWN, SPAWN_FROM_PATH, EXECUTE, GET_VARIABLE];
 
 const FLAGS: &str = "XLA_FLAGS";
-/// Times on the software device mean nothing, and taking them costs a billion steps for the smallest model.
+/// Turns off XLA's timing of kernels. Times on the software device mean nothing, and taking them costs a billion steps
+/// for the smallest model.
 const NO_TUNING: &str = "--xla_gpu_autotune_level=0";
 
 const DEVICE_FILE: &str = "/dev/nvidia0";
@@ -30,7 +31,7 @@ const DEVICE_FILE: &str = "/dev/nvidia0";
 const SUBSTITUTE: &str = "/dev/null";
 
 const ASSEMBLER: &str = "ptxas";
-/// With it, a cubin holds its PTX.
+/// With this option of `ptxas`, a cubin holds its PTX.
 const LINE_NUMBERS: &str = "-lineinfo";
 const KEEP_PTX: [&str; 4] = [LINE_NUMBERS, "--generate-line-info", "-g", "--device-debug"];
 const WORD: u64 = 8;
@@ -58,7 +59,7 @@ impl Cx<'_, '_> {
         Ok(())
     }
 
-    /// The program's own come last, and so win.
+    /// Answers `getenv` for XLA's flags, with tuning turned off. The program's own flags come last, and so win.
     fn flags(&mut self, name: u64) -> Result<Reply> {
         let Some(&value) = self.call.host.results().first() else {
             let function = self.call.host.own_code()?.ok_or(Code::InvalidValue)?;
@@ -72,6 +73,7 @@ impl Cx<'_, '_> {
         Ok(Reply::Return(self.constant_text(&format!("{NO_TUNING} {own}"))?))
     }
 
+    /// The path that `stat` is to get: a substitute for the GPU's device file, and any other unchanged.
     fn path_to_look_up(&mut self, path: u64) -> Result<u64> {
         if self.call.string(path)? != DEVICE_FILE {
             return Ok(path);
@@ -82,7 +84,8 @@ impl Cx<'_, '_> {
         self.constant_text(SUBSTITUTE)
     }
 
-    /// `words` is a list of strings that ends with null.
+    /// The argument list that `program` is to get. For `ptxas` it adds the option that keeps the PTX. `words` points to
+    /// a list of strings that ends with null.
     fn command_to_run(&mut self, program: u64, words: u64) -> Result<u64> {
         if Path::new(&self.call.string(program)?).file_name() != Some(ASSEMBLER.as_ref()) {
             return Ok(words);

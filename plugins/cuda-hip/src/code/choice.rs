@@ -9,8 +9,9 @@ use super::cubin::{self, Ptx};
 use super::fatbin::{self, Entry, Reach};
 use super::{MACHINE_CODE_ONLY, text};
 
-/// As a driver picks for a device of `architecture`: the newest code that it can run, and of that the most specific.
-/// Where all code is newer than the device, the device stands in for the oldest GPU that the program was built for.
+/// The PTX that the software device runs when it poses as `architecture`. It picks as a driver does: the newest code
+/// that it can run, and of that the most specific. Where all code is newer than the device, the device stands in for
+/// the oldest GPU that the program was built for.
 pub fn ptx_for(fatbin: &[u8], architecture: u32) -> Result<Ptx, String> {
     let mut entries = fatbin::entries(fatbin).unwrap_or_default();
     entries

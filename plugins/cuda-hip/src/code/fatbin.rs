@@ -38,7 +38,7 @@ struct EntryHeader {
     kind: u16,
     _version: u16,
     header_bytes: u32,
-    /// With padding.
+    /// The size of the payload, with its padding.
     payload_bytes: u64,
     packed_bytes: u32,
     _options: u32,
@@ -120,7 +120,7 @@ pub fn bundle(inputs: &[Vec<u8>]) -> Vec<u8> {
     wrap(&entries)
 }
 
-/// `None` if the container is malformed.
+/// The entries of a fat binary. `None` if it is malformed.
 pub fn entries(fatbin: &[u8]) -> Option<Vec<Entry<'_>>> {
     let (header, _) = Header::read_from_prefix(fatbin).ok()?;
     let mut rest = fatbin.get(header.header_bytes.into()..size(fatbin)? as usize)?;

@@ -49,7 +49,7 @@ pub struct Image {
 }
 
 impl Image {
-    /// The APIs give no size: each format tells its own.
+    /// Reads the image at `at` from the program. The APIs give no size: each format tells its own.
     pub fn read(call: &Call<'_>, at: u64) -> Result<Self, BadPointer> {
         if call.get::<u32>(at)? != WRAPPER_MAGIC {
             return read_bare(call, at).map(Self::from_bytes);
@@ -70,12 +70,13 @@ impl Image {
         if parts.is_empty() { Self { bytes, parts } } else { Self { bytes: Vec::new(), parts } }
     }
 
-    /// Of the architectures that a fat binary has code for.
+    /// The oldest of the architectures that a fat binary has code for.
     pub fn oldest_architecture(&self) -> Option<u32> {
         fatbin::entries(&self.bytes)?.iter().map(|entry| entry.architecture).min()
     }
 
-    /// A part without PTX may be a library that no kernel calls. One that does faults, and names the function.
+    /// The PTX of the image's parts, or else its own. A part without PTX is left out, as it may be a library that no
+    /// kernel calls. A kernel that does call it faults, and names the function.
     fn ptx(&self, machine: &Machine) -> Result<Ptx, String> {
         let mut units = Vec::new();
         let mut losses = Vec::new();
@@ -91,7 +92,8 @@ impl Image {
         if units.is_empty() { ptx_of(&self.bytes, machine) } else { Ok(Ptx { text: units.join(&0), losses }) }
     }
 
-    /// Linked code is machine code for one generation of GPUs. For another, the driver must link its parts again.
+    /// Whether the driver must link the parts. Linked code is machine code for one generation of GPUs, so for another
+    /// it must be linked again.
     fn needs_linking(&self, machine: &Machine) -> bool {
         if self.bytes.is_empty() {
             return true;
@@ -105,7 +107,7 @@ impl Image {
         !entries.iter().any(|entry| compatible.contains(&entry.architecture))
     }
 
-    /// `None` if this is none of the three formats.
+    /// Finds the code that the software device and a driver get for `machine`. `None` if the image is malformed.
     pub fn prepare(self, machine: &Machine) -> Option<Prepared> {
         let ptx = self.ptx(machine);
         let is_well_formed = match field::<u32>(&self.bytes, 0) {
@@ -146,7 +148,7 @@ fn read_bare(call: &Call<'_>, at: u64) -> Result<Vec<u8>, BadPointer> {
     call.bytes(at, size.filter(|&size| size <= fatbin::IMAGE_LIMIT).ok_or(BadPointer(HostAddr(at)))?)
 }
 
-/// The end of the last table or section.
+/// The size of the ELF file at `at`, which is the end of its last table or section.
 pub fn elf_size(call: &Call<'_>, at: u64) -> Option<u64> {
     let bytes = call.bytes(at, size_of::<FileHeader64<LE>>() as u64).ok()?;
     let (header, _) = object::from_bytes::<FileHeader64<LE>>(&bytes).ok()?;
@@ -182,7 +184,7 @@ fn ptx_of(image: &[u8], machine: &Machine) -> Result<Ptx, String> {
     Ok(ptx.ok_or(MACHINE_CODE_ONLY)?)
 }
 
-/// `None` unless `bytes` begin with PTX.
+/// The PTX text up to the first NUL. `None` if it has no `.version` directive, and so is no PTX.
 fn text(bytes: &[u8]) -> Option<Ptx> {
     const DIRECTIVE: &[u8] = b".version";
     let text = bytes.split(|&byte| byte == 0).next()?;

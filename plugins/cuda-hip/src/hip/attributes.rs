@@ -2,7 +2,7 @@
 
 use crate::machine::attribute::*;
 
-/// It is no attribute of CUDA's, and so always zero.
+/// Answers an attribute that is always zero. CUDA has no attribute with this number.
 pub const ZERO: usize = 0;
 // Attributes that only AMD has follow CUDA's.
 pub const INSTRUCTION_CLOCK: usize = 200;

@@ -57,14 +57,14 @@ struct PackedHeader {
 
 struct Packed<'a> {
     method: u16,
-    /// The first version does not give it.
+    /// The size of the whole compressed bundle. The first version does not give it.
     whole_bytes: Option<u64>,
     unpacked_bytes: u64,
     /// From the end of the header on.
     payload: &'a [u8],
 }
 
-/// `bytes` gives a part of the bundle, by offset and length.
+/// Lists a bundle's code objects for AMD's GPUs. `bytes` reads a part of the bundle, by offset and length.
 fn entries(bytes: impl Fn(u64, u64) -> Option<Vec<u8>>) -> Option<Vec<Entry>> {
     const ENTRY_BYTES: u64 = size_of::<EntryHeader>() as u64;
     let header = bytes(0, (MAGIC.len() + size_of::<u64>()) as u64)?;
@@ -140,7 +140,8 @@ fn unpack(image: Vec<u8>) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-/// Where the header gives no size, it is what can be read of as much as the contents would need.
+/// The size of the compressed bundle at `at`. Where the header gives none, it is the unpacked size, cut at the first
+/// page that cannot be read.
 fn packed_size(call: &Call<'_>, at: u64) -> Option<u64> {
     let header = call.bytes(at, LONGEST_PACKED_HEADER).ok()?;
     let packed = Packed::parse(&header)?;
@@ -151,7 +152,8 @@ fn packed_size(call: &Call<'_>, at: u64) -> Option<u64> {
     })
 }
 
-/// The APIs give no size: each format tells its own. Bytes of no known format give an empty image.
+/// Reads the image at `at` from the program. The APIs give no size: each format tells its own. Bytes of no known format
+/// give an empty image.
 pub fn read(call: &Call<'_>, mut at: u64) -> Result<Image, BadPointer> {
     if call.get::<u32>(at)? == WRAPPER_MAGIC {
         at = call.get::<FatbinWrapper>(at)?.data;
@@ -209,7 +211,7 @@ pub struct Symbol {
     pub is_constant: bool,
 }
 
-/// By name.
+/// The variables of a code object, by name.
 pub fn variables(code: &[u8]) -> BTreeMap<String, Symbol> {
     let Ok(file) = object::read::elf::ElfFile64::<object::LittleEndian>::parse(code) else {
         return BTreeMap::new();

@@ -134,7 +134,7 @@ impl Cx<'_, '_> {
         })
     }
 
-    /// The grid's size counts threads.
+    /// Launches a kernel for a call that gives the grid's size in threads, not in blocks.
     fn launch_by_threads(&mut self, function: u64) -> Result {
         let threads = self.three_arguments()?;
         let block = self.three_arguments()?;
@@ -149,7 +149,8 @@ impl Cx<'_, '_> {
         self.launch_between_events(&request, stream)
     }
 
-    /// The next arguments are the events, which may be null.
+    /// Launches a kernel, and records an event before and after it. Those are the call's next arguments, and may be
+    /// null.
     fn launch_between_events(&mut self, request: &Request, stream: u64) -> Result {
         let [start, stop] = self.call.arguments()?;
         let job = self.job_for_stream(request, stream)?;

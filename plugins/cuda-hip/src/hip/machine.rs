@@ -131,8 +131,9 @@ fn processor(name: &'static str) -> Processor {
     }
 }
 
-/// It poses as an architecture that the program has code for, since libraries tune themselves by it. If the user has
-/// named a capability that one of them has, that comes first.
+/// The software device with this ordinal. It poses as an architecture that the program has code for, since libraries
+/// tune themselves by that. A compute capability that the user has named comes first, if a supported architecture has
+/// it.
 pub fn software(c: &Cx<'_, '_>, ordinal: u32) -> Machine {
     let asked = c.state.options.compute_capability;
     let named = ARCHITECTURES.into_iter().find(|name| Some(processor(name).capability) == asked);

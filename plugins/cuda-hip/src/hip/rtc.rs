@@ -96,7 +96,7 @@ impl Cx<'_, '_> {
 
     fn compile(&mut self, program: &mut Program, mut options: Vec<Vec<u8>>) -> Result<u64> {
         let spellings = ["--gpu-architecture=", "--offload-arch="];
-        // The compiler would ask the GPU.
+        // With no architecture named, the compiler would ask the GPU for one.
         if !options.iter().any(|it| spellings.iter().any(|start| it.starts_with(start.as_bytes()))) {
             self.enter(Needs::Device)?;
             options.push(format!("{}{}", spellings[0], self.state.machines[self.ordinal()].target).into());

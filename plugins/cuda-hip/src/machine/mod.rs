@@ -15,7 +15,7 @@ use crate::structures::properties::{Name, PropertiesHead};
 
 const SOFTWARE_BYTES: u64 = 80 << 30;
 
-/// The features of a real device that rewarp does not carry.
+/// The features of a real GPU that rewarp cannot record, and so hides from the program.
 const NOT_CARRIED: &[usize] = &[
     PAGEABLE_MEMORY_ACCESS,
     PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES,
@@ -82,7 +82,7 @@ impl Machine {
         }
     }
 
-    /// A real device, without the features that rewarp does not carry.
+    /// This machine without the features that rewarp cannot record.
     pub fn carried_part(mut self) -> Self {
         for &attribute in NOT_CARRIED {
             self.attributes[attribute] = 0;

@@ -36,9 +36,9 @@ const FUNCTION_NOT_FOUND: u32 = 13;
 
 #[derive(Default)]
 pub struct Management {
-    /// Starts that no shutdown has matched.
+    /// How many calls of `nvmlInit` no `nvmlShutdown` has matched.
     users: u32,
-    /// Otherwise the software device answers.
+    /// Whether the real library answers. Otherwise the software device does.
     is_real: bool,
     /// The process that has the real library.
     remote: Option<Remote>,
@@ -75,14 +75,14 @@ fn error_text(code: u32) -> &'static str {
 }
 
 impl Management {
-    /// That of a child that `fork` made, which starts a process of its own when it needs one.
+    /// The state for a child that `fork` made, which starts a process of its own when it needs one.
     pub fn forked(&self) -> Self {
         Self { remote: None, ..*self }
     }
 }
 
 impl Cx<'_, '_> {
-    /// Gives what the function returns.
+    /// Answers a call to NVML, and returns the function's return value.
     pub fn manage(&mut self, function: &str) -> Result<u64> {
         let code = match function {
             "nvmlErrorString" => {
@@ -170,6 +170,7 @@ impl Cx<'_, '_> {
         Ok(answer.code)
     }
 
+    /// Reads the argument at index `place` from the program, with the bytes that it points to.
     fn managed_argument(&self, row: &Row, words: &[u64], place: usize) -> Result<Argument> {
         let word = words[place];
         let count = |word: u64| u64::from(word as u32);

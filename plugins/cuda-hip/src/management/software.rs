@@ -16,9 +16,10 @@ pub const LIBRARY_VERSION: &str = "13.580.65.06";
 const SHORT_BUS_ID_BYTES: usize = 16;
 const BUS_ID_BYTES: usize = 32;
 
+/// A call to NVML, with what is needed to answer it.
 pub struct Question<'a> {
     pub machines: Vec<Machine>,
-    /// Of the GPU that it is about, if any.
+    /// The index of the GPU that the call is about, or else 0.
     pub index: usize,
     free_bytes: u64,
     arguments: &'a [Argument],
@@ -65,7 +66,7 @@ fn outputs(c: &mut Cx<'_, '_>, row: &Row, arguments: &[Argument]) -> Outputs {
     row.software.ok_or(NOT_SUPPORTED)?(&Question { machines, index, free_bytes, arguments })
 }
 
-/// One buffer for each parameter.
+/// Spreads `outputs` over the parameters that take them, and gives the others empty buffers. Fails if one does not fit.
 fn placed(row: &Row, arguments: &[Argument], outputs: Vec<Vec<u8>>) -> Outputs {
     let mut outputs = outputs.into_iter();
     let mut buffers = Vec::new();
@@ -121,7 +122,7 @@ pub fn by_uuid(question: &Question<'_>) -> Outputs {
     question.find(|machine, name| uuid(machine).to_lowercase() == name)
 }
 
-/// The domain may have any number of digits.
+/// Finds a GPU by its PCI bus id, in which the domain may have any number of digits.
 pub fn by_bus_id(question: &Question<'_>) -> Outputs {
     question.find(|machine, name| machine.bus_id().trim_start_matches('0') == name.trim_start_matches('0'))
 }

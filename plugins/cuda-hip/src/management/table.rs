@@ -26,7 +26,7 @@ pub enum Parameter {
 pub struct Row {
     pub names: &'static [&'static str],
     pub parameters: &'static [Parameter],
-    /// Without it, the software device says that it does not support the function, as a GPU may.
+    /// The software device's answer. Without one, it says that it does not support the function, as a GPU may.
     pub software: Option<Answer>,
 }
 

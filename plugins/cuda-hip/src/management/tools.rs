@@ -17,7 +17,8 @@ const TOOLS: [&str; 4] = ["nvidia-smi", "amdgpu-arch", "offload-arch", "rocminfo
 pub const HSA_START: &str = "hsa_init";
 /// `HSA_STATUS_ERROR_OUT_OF_RESOURCES`, which it also gives where there is no GPU.
 const HSA_REFUSAL: u64 = 0x1008;
-/// No other process of the recording runs meanwhile, and a tool can be asked to go on for ever.
+/// How long a tool may run. No other process of the recording runs meanwhile, and a tool can be asked to go on for
+/// ever.
 const PATIENCE: Duration = Duration::from_secs(20);
 const REST: Duration = Duration::from_millis(2);
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
@@ -33,13 +34,13 @@ pub fn hsa_library() -> Library {
     }
 }
 
-/// For a program that is no tool.
+/// Refuses `hsa_init` to a program that is none of the tools.
 pub fn refuse_hsa(host: &mut dyn Host) -> Reply {
     host.warn("hsa_init is not supported, so the program gets HSA_STATUS_ERROR_OUT_OF_RESOURCES; use HIP");
     Reply::Return(HSA_REFUSAL)
 }
 
-/// `None` if the process is no tool.
+/// If the process is one of the tools, runs it outside the recording, and replies with its exit. Otherwise `None`.
 pub fn run_outside(host: &mut dyn Host) -> Result<Option<Reply>, Fatal> {
     let process = Path::new("/proc").join(host.tid().to_string());
     let Ok(executable) = std::fs::read_link(process.join("exe")) else { return Ok(None) };
@@ -81,7 +82,7 @@ fn run(process: &Path, executable: &Path) -> io::Result<Ran> {
             command.env(name, value);
         }
     }
-    // The program's own leads to the stand-ins.
+    // The program's own library path leads to the stand-ins, so the recorder's is used.
     command.env(LIBRARY_PATH, std::env::var_os(LIBRARY_PATH).unwrap_or_default());
 
     let mut files = [tempfile::tempfile()?, tempfile::tempfile()?];

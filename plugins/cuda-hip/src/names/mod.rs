@@ -46,6 +46,7 @@ pub fn runtime() -> Library {
 /// A function of the driver API.
 struct Revisions {
     name: &'static str,
+    /// The CUDA release that brought each revision, the oldest first.
     releases: Vec<u32>,
     per_thread_suffix: Option<&'static str>,
 }

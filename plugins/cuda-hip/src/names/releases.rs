@@ -52,7 +52,8 @@ impl Release {
     }
 }
 
-/// `starts` are those of all functions of a file, in order.
+/// Returns the names and addresses of the runtime's public functions in a file. `starts` are the addresses of all its
+/// functions, in order.
 pub fn recognize(starts: &[u64]) -> Vec<(&'static str, u64)> {
     let mut functions = Vec::new();
     for release in releases() {

@@ -24,7 +24,7 @@ const WORD: u64 = 8;
 /// A table of NVTX. A function that is not listed does nothing.
 pub struct Module {
     pub number: u64,
-    /// With their places.
+    /// Each function that rewarp answers, with its index in the table.
     pub functions: &'static [(&'static str, u64)],
 }
 
@@ -89,8 +89,8 @@ impl Cx<'_, '_> {
         Ok(self.call.set(slot, trap.0)?)
     }
 
-    /// The call is made once for each function of NVTX that it has to run: one that finds the getter of tables, and
-    /// then that getter for each module.
+    /// Fills NVTX's core tables with traps. To find them, it has the thread run functions of NVTX, and is called again
+    /// after each: first the one that finds the getter of tables, and then that getter for each module.
     pub(super) fn inject_core(&mut self) -> Result<Reply> {
         let get_export_table = HostAddr(self.call.argument()?);
         let results = self.call.host.results().to_vec();

@@ -51,7 +51,7 @@ pub fn library() -> Library {
     }
 }
 
-/// A tool that the user has chosen keeps its place.
+/// The environment variable that makes NVTX load the stand-in. `None` if the user has chosen a tool already.
 pub fn variable(environment: &[(OsString, OsString)]) -> Option<(&'static str, OsString)> {
     if environment.iter().any(|(name, _)| name == VARIABLE) { None } else { Some((VARIABLE, SONAME.into())) }
 }
@@ -61,7 +61,7 @@ pub fn is_own(symbol: &str) -> bool {
 }
 
 impl Cx<'_, '_> {
-    /// No function of NVTX can fail, so one with bad arguments does nothing.
+    /// Answers a call to NVTX. None of its functions can fail, so one with bad arguments does nothing.
     pub fn call_nvtx(&mut self, symbol: &str) -> Result<Reply, Fatal> {
         let result = match rows().find(|row| row.names.contains(&symbol)) {
             Some(row) => (row.run)(self).map(Reply::Return),

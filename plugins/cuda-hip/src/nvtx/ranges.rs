@@ -26,7 +26,7 @@ pub struct Ranges {
     /// The names of domains, and registered strings. A handle is a place here, from 1.
     texts: Vec<String>,
     handles: HashMap<String, u64>,
-    /// By thread and domain, the innermost last.
+    /// The stacks of pushed ranges, by thread and domain, the innermost last.
     pushed: HashMap<(Tid, u64), Vec<Annotation>>,
     started: HashMap<u64, Annotation>,
     last_id: u64,
@@ -137,7 +137,7 @@ impl Cx<'_, '_> {
         self.state.nvtx.ranges.pushed.entry((self.call.host.tid(), domain)).or_default()
     }
 
-    /// Returns the range's depth, from 0.
+    /// Begins a nested range, and returns its depth, from 0.
     fn push_range(&mut self, domain: u64, name: String) -> Result<Value> {
         let range = Annotation { is_nested: true, ..self.annotation(Stage::Begin, domain, name) };
         log_annotation(self.call.host, range.clone())?;

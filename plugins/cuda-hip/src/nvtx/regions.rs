@@ -13,7 +13,7 @@ use crate::structures::nvtx::{FreedRegions, Heap, NewRegions, ResizedRegions, Vi
 
 pub const VIRTUAL_ADDRESS: u32 = 1;
 
-/// The size of each, by its start.
+/// The size of each heap, by its start.
 pub type Heaps = HashMap<u64, u64>;
 
 calls! { c;

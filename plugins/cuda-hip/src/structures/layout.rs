@@ -43,7 +43,7 @@ impl<T, const N: usize> Declared for [T; N] {
     }
 }
 
-/// A declaration may leave out members at the end.
+/// Adds the claims that `T` is laid out as each of `c_types`. A declaration may leave out members at the end.
 pub fn claim<T: Declared>(c_types: &[&str], into: &mut Vec<String>) {
     for (variant, c_type) in c_types.iter().enumerate() {
         into.push(format!("sizeof({c_type}) >= {}", size_of::<T>()));

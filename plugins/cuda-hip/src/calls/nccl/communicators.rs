@@ -21,7 +21,7 @@ use crate::error::Stop;
 use crate::vendor::settings_of;
 
 const INTERFACES: &str = "NCCL_SOCKET_IFNAME";
-/// With it, each rank makes the same id for itself, so nothing in that can be secret.
+/// With this variable set, each rank makes the same unique id for itself, so nothing in that id can be secret.
 const FIXED_ADDRESS: &str = "NCCL_COMM_ID";
 /// Far more than any job has.
 const MOST_RANKS: i32 = 1 << 20;
@@ -31,7 +31,7 @@ impl Cx<'_, '_> {
         Launcher::from_settings(settings_of(self.call).iter().map(Vec::as_slice))
     }
 
-    /// It does not start the device, so the program may fork its ranks afterwards.
+    /// Makes an `ncclUniqueId`. It does not start the device, so the program may fork its ranks afterwards.
     pub(super) fn unique_id(&mut self) -> Result<Vec<u8>> {
         if let Some(id) = self.real_unique_id()? {
             return Ok(id);
@@ -49,6 +49,7 @@ impl Cx<'_, '_> {
         self.state.nccl.rendezvous.push_mut(rendezvous).invitation.to_id().map_err(failed)
     }
 
+    /// Whether the `ncclConfig_t` at `config` asks for calls that block. Returns `otherwise` if it does not say.
     fn is_blocking(&self, config: u64, otherwise: bool) -> Result<bool> {
         if config == 0 {
             return Ok(otherwise);
@@ -153,6 +154,7 @@ impl Cx<'_, '_> {
         self.conclude_group()
     }
 
+    /// The operations that must end before a communicator can.
     fn outstanding(&mut self, comm: u64) -> Result<Vec<OperationId>> {
         let handle = self.handle(comm)?;
         Ok(handle.latest.values().chain(&lock(&handle.communicator).unfinished).copied().collect())
@@ -166,7 +168,7 @@ impl Cx<'_, '_> {
         self.conclude_group()
     }
 
-    /// Unless it aborts, the communicator's work ends first.
+    /// Destroys or aborts a communicator, as `pattern` says. Unless it aborts, the communicator's work ends first.
     pub(super) fn leave(&mut self, function: &str, comm: u64, pattern: Pattern) -> Result<Status> {
         if comm == 0 {
             return Ok(Status::Success);
@@ -175,7 +177,7 @@ impl Cx<'_, '_> {
             self.await_change(comm)?;
         }
         let handle = self.handle(comm)?;
-        // One that is still being split off has nothing of its own yet.
+        // A communicator that is still being split off has nothing of its own yet.
         if matches!(handle.change, Some((_, Change::BeingSplitOff(_)))) {
             self.state.nccl.handles.remove(&comm);
             return Ok(Status::Success);

@@ -13,6 +13,7 @@ use crate::calls::graph::{Action, Graph, Node};
 use crate::context::Cx;
 use crate::error::Stop;
 
+/// A collective that waits for the end of its group.
 pub struct Queued {
     pub comm: u64,
     pub stream: StreamId,
@@ -24,16 +25,16 @@ pub struct Queued {
 #[derive(Default)]
 pub struct Group {
     pub depth: u32,
-    /// The communicators that its end waits for.
+    /// The communicators that the group makes or ends. Its end waits for them.
     pub changed: Vec<u64>,
-    /// The current call has done its work, and only waits for those.
+    /// The current call has done its work, and only waits for the communicators in `changed`.
     pub is_concluding: bool,
     pub queued: Vec<Queued>,
     error: Option<Status>,
 }
 
 impl Group {
-    /// A call has failed, and so does any group that it is in.
+    /// Notes that a call has failed, which fails any group that it is in.
     pub fn spoil(&mut self, status: Status) {
         if self.depth > 0 {
             self.error.get_or_insert(status);

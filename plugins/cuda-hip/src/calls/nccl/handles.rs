@@ -15,10 +15,11 @@ use crate::context::Cx;
 use crate::error::Stop;
 
 pub struct Handle {
-    /// Until a split has ended, its parent.
+    /// The communicator. For one that is being split off, it is the parent until the split has ended.
     pub communicator: Shared,
     pub device: usize,
     pub is_blocking: bool,
+    /// The operation under way that makes or ends the communicator, and what it is for.
     pub change: Option<(OperationId, Change)>,
     /// The end of its latest work in each stream.
     pub latest: BTreeMap<StreamId, OperationId>,
@@ -26,9 +27,9 @@ pub struct Handle {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Change {
-    /// The call has the communicator's trouble for its result.
+    /// The ranks meet, to join or to split. If that fails, the call returns the communicator's trouble.
     Meeting,
-    /// By this function.
+    /// It is being split off its parent, by the function with this name.
     BeingSplitOff(&'static str),
     Finalizing,
     Leaving,
@@ -39,7 +40,7 @@ impl Cx<'_, '_> {
         self.state.nccl.handles.get_mut(&comm).ok_or_else(|| invalid(format!("{comm:#x} is no communicator")))
     }
 
-    /// The call is made again if the communicator is not ready.
+    /// The communicator behind a handle. If it is not ready, the whole call is made again later.
     pub(super) fn communicator(&mut self, comm: u64) -> Result<Shared> {
         self.await_change(comm)?;
         Ok(self.handle(comm)?.communicator.clone())
@@ -61,6 +62,7 @@ impl Cx<'_, '_> {
         Ok(())
     }
 
+    /// Applies the outcome of a change whose operation is complete.
     fn end_change(&mut self, comm: u64) -> Result {
         let handle = self.handle(comm)?;
         let Some((operation, change)) = handle.change.take() else { return Ok(()) };
@@ -137,6 +139,7 @@ impl Cx<'_, '_> {
         Ok(operation)
     }
 
+    /// Submits an exchange of host data by which ranks join, split or leave, as the communicator's change.
     pub(super) fn meet(
         &mut self,
         function: &str,

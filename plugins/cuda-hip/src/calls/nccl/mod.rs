@@ -33,10 +33,10 @@ pub struct Flavour {
     sonames: &'static [&'static str],
     aliases: &'static [&'static str],
     markers: &'static [&'static str],
-    /// Those that NCCL lacks.
+    /// Its functions that NCCL lacks.
     functions: &'static [&'static str],
     version: u32,
-    /// AMD's 8-bit floats have other formats on some GPUs.
+    /// Whether reductions of 8-bit floats are supported. AMD's have other formats on some GPUs.
     reduces_8_bit_floats: bool,
 }
 
@@ -91,7 +91,7 @@ fn find(symbol: &str) -> Option<(&'static str, &'static Row)> {
 enum Error {
     /// The program's mistake.
     Refused(Status, String),
-    /// The trace has it already, as the end of an exchange.
+    /// An exchange has failed. The trace has that already, as the exchange's end.
     Trouble(Trouble),
     Runtime(Stop),
 }

@@ -35,17 +35,19 @@ fn ask<T: BorshDeserialize>(
     Answers::ask(driver, &Query::Collectives(request)).map_err(|failure| Trouble::Network(failure.message))
 }
 
+/// A call that the program has made, and that the library has not been given yet.
 struct Announced {
     id: OperationId,
     group_len: usize,
-    /// Once its turn has come.
+    /// What to ask of the library. `None` until the call's turn in its stream has come.
     order: Option<Order>,
 }
 
-/// The library must get a communicator's calls in the program's order, and those of a group together.
+/// A communicator's transport through the real library. That must get the calls in the program's order, and those of a
+/// group together.
 struct Real {
     device: usize,
-    /// The split that has made it.
+    /// The split that has made the communicator, if any.
     split: Option<OperationId>,
     announced: VecDeque<Announced>,
     /// The calls that have ended without the driver's word.
@@ -107,7 +109,7 @@ impl Transport for Real {
 }
 
 impl Cx<'_, '_> {
-    /// The copy that the program has mapped, or else the system's.
+    /// The request that opens the library: the copy that the program has mapped, or else the system's.
     fn opening(&self) -> Request {
         let soname = self.flavour().sonames[0];
         let maps = fs::read_to_string(format!("/proc/{}/maps", self.call.host.tid())).unwrap_or_default();
@@ -118,7 +120,7 @@ impl Cx<'_, '_> {
         Request::Open { file: mapped.unwrap_or(soname).into(), variables }
     }
 
-    /// `None` where ranks are to meet over rewarp's own sockets.
+    /// A unique id from the real library. `None` where ranks are to meet over rewarp's own sockets.
     pub(super) fn real_unique_id(&mut self) -> Result<Option<Vec<u8>>> {
         let may_have_gpu = self.state.device.is_none() && self.state.options.backend != Backend::Soft;
         if may_have_gpu && self.state.nccl.real.id_maker.is_none() {

@@ -71,6 +71,7 @@ impl Cx<'_, '_> {
         }
     }
 
+    /// The launch that copies what arrives to the program's buffer. It bears the name of `function`.
     fn delivering_launch(&mut self, function: &'static str, ordinal: usize) -> Result<KernelJob> {
         if !self.state.nccl.modules.contains_key(function) {
             let portable = Some((&Deliveries as &dyn Isa, function.into()));

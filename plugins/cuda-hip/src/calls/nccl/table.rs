@@ -16,7 +16,7 @@ pub struct Row {
     pub names: &'static [&'static str],
     #[cfg(test)]
     pub parameter_bytes: &'static [usize],
-    /// It gets the name by which it is called.
+    /// The row's body. Its second argument is the name by which the function was called.
     pub run: fn(&mut Cx<'_, '_>, &'static str) -> Result<u64>,
 }
 

@@ -36,7 +36,7 @@ pub struct LineTable {
 }
 
 impl LineTable {
-    /// One for each unit that the cubin was linked from.
+    /// Parses a section's line tables: one for each unit that the cubin was linked from.
     pub fn parse_all(bytes: &[u8]) -> gimli::Result<Vec<Self>> {
         let section = gimli::DebugLine::new(bytes, LittleEndian);
         let mut tables = Vec::new();
@@ -63,7 +63,7 @@ impl LineTable {
         self.by_address.keys().any(|&address| other.row_at(address).is_some())
     }
 
-    /// gimli's own reader of rows would skip the inlined calls.
+    /// Runs a line program. gimli's own reader of rows would skip the inlined calls.
     fn parse(header: &gimli::LineProgramHeader<Bytes<'_>>) -> gimli::Result<Self> {
         let mut table = Self {
             files: header.file_names().iter().map(|file| path(header, file)).collect(),
@@ -184,7 +184,7 @@ pub fn locate(text: &Text<'_>, ptx_lines: &LineTable, source_lines: &LineTable) 
     Located { ptx: lines.join("\n") + "\n", is_complete }
 }
 
-/// `sources` has the source row of each line of PTX that became machine code.
+/// Cuts the functions' bodies into runs. `sources` has the source row of each line of PTX that became machine code.
 fn runs(text: &Text<'_>, sources: &BTreeMap<u64, Row>) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::new();
     let mut depth = 0;

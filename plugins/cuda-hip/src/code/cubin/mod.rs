@@ -34,7 +34,7 @@ struct Unit {
     ptx: String,
 }
 
-/// `None` if the cubin has no PTX.
+/// The PTX in a cubin, with its debug info restored. `None` if the cubin has no PTX.
 pub fn ptx_in(bytes: &[u8]) -> Option<Ptx> {
     let cubin = Cubin::parse(bytes).ok()?;
     let sections = cubin.sections().filter(|it| it.name().is_ok_and(|name| name.starts_with(PTX_SECTION)));

@@ -59,7 +59,7 @@ impl Section {
         Some(section)
     }
 
-    /// Does nothing unless PTX could have this name.
+    /// Has the address at `offset` written as `name`, unless that is no valid name in PTX.
     pub fn set_name(&mut self, offset: usize, name: &str) {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$';
         if name.chars().all(is_allowed) && name.starts_with(|c: char| !c.is_ascii_digit()) {
@@ -67,7 +67,7 @@ impl Section {
         }
     }
 
-    /// A `.section` directive.
+    /// The section as a `.section` directive.
     pub fn as_ptx(&self) -> String {
         let mut text = format!(".section {} {{\n", self.name);
         let mut offset = 0;

@@ -34,11 +34,11 @@ struct Function {
     linkage_name: String,
     local_depot: Option<String>,
     parameter_count: usize,
-    /// Those that lie where the caller put them.
+    /// The parameters that lie where the caller put them.
     parameters: Vec<Named>,
 }
 
-/// The `.section` directives. There are none if the cubin has only lines.
+/// The `.section` directives for the cubin's DWARF. There are none if the cubin has only lines.
 pub fn sections(cubin: &Cubin<'_>, text: &Text<'_>, ptx_lines: &LineTable) -> gimli::Result<String> {
     let (Some(mut info), Some(abbreviations)) =
         (Section::read(cubin, ".debug_info"), Section::read(cubin, ".debug_abbrev"))
@@ -64,7 +64,8 @@ pub fn sections(cubin: &Cubin<'_>, text: &Text<'_>, ptx_lines: &LineTable) -> gi
     Ok(ptx)
 }
 
-/// Each address of code in the DWARF was a label: the last one before the instruction that the code there is for.
+/// The label of PTX that an address of code in the DWARF stood for. That is the last label before the instruction that
+/// the code there was made from.
 fn label_of(address: u64, text: &Text<'_>, ptx_lines: &LineTable) -> Option<String> {
     let first_line = ptx_lines.row_at(section_start(address))?.line;
     match ptx_lines.row_at(address) {
@@ -109,7 +110,7 @@ fn variable_addresses(
     Ok(found)
 }
 
-/// A parameter's address goes to its function instead.
+/// The name for the address in a variable's location, if it has one. A parameter's is added to `function` instead.
 fn address_of(
     entry: &Entry<'_, '_>,
     depth: isize,
@@ -183,7 +184,8 @@ impl Function {
         format!("{}_param_{index}", self.linkage_name)
     }
 
-    /// Parameters are named by their place, which holds only if the PTX has as many as the DWARF.
+    /// The names for the parameters' addresses. They go by position, so there are none unless the PTX has as many
+    /// parameters as the DWARF.
     fn finish(self, text: &Text<'_>) -> Vec<Named> {
         let has_last = text.has_parameter(&self.parameter_name(self.parameter_count.saturating_sub(1)));
         let has_more = text.has_parameter(&self.parameter_name(self.parameter_count));
