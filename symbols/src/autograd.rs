@@ -23,10 +23,12 @@ pub struct Autograd {
     pub evaluator: u64,
 }
 
+/// One node of autograd's graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
     address: u64,
-    /// Some classes of node get no edge in that way, and one of those may lie where another node has been.
+    /// Tells it from a node of another class at the same address. Some classes never pass through an edge setter, and
+    /// must not inherit an earlier node's line.
     vtable: u64,
 }
 
@@ -36,12 +38,12 @@ fn word(read: &dyn Fn(u64, &mut [u8]) -> usize, address: u64) -> Option<u64> {
 }
 
 impl Node {
-    /// At the entry of an edge setter.
+    /// The node of the edge that an edge setter is given. `rsi` is that register at the setter's entry.
     pub fn of_edge(rsi: u64, read: &dyn Fn(u64, &mut [u8]) -> usize) -> Option<Self> {
         Self::evaluated(word(read, rsi)?, read)
     }
 
-    /// At the entry of the evaluator.
+    /// The node that the evaluator is given. `rdx` is that register at the evaluator's entry.
     pub fn evaluated(rdx: u64, read: &dyn Fn(u64, &mut [u8]) -> usize) -> Option<Self> {
         Some(Self { address: rdx, vtable: word(read, rdx)? })
     }
@@ -84,20 +86,20 @@ impl Graph {
         }
     }
 
-    /// For a replay that has left a part out, in which other nodes may have taken their addresses.
+    /// Forgets all nodes. Call this when a replay skips a part, in which other nodes may have taken their addresses.
     pub fn forget_nodes(&mut self) {
         self.lines.clear();
         self.running.clear();
     }
 
-    /// For a thread that is in a node of the backward pass.
+    /// The user's line that made the node which this thread is running.
     pub fn forward_line(&self, thread_pointer: u64) -> Option<Scope> {
         self.lines.get(self.running.get(&thread_pointer)?)?.clone()
     }
 }
 
 impl Calls<'_> {
-    /// `files` has the path and the start of each mapping of a file.
+    /// Finds autograd's functions in the process. `files` has the path and the start of each mapping of a file.
     pub fn autograd<'a>(&mut self, mut files: impl Iterator<Item = (&'a Path, u64)>) -> Option<Autograd> {
         let (_, start) = files.find(|(path, _)| may_have_operators(path))?;
         let Loaded { symbols, bias } = (self.loaded)(start);

@@ -22,7 +22,7 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// For a file whose byte at `offset` is mapped at `address`.
+    /// The symbols of a file whose byte at `offset` is mapped at `address`.
     pub fn mapped(symbols: Rc<Symbols>, offset: u64, address: u64) -> Option<Self> {
         Some(Self { bias: address.wrapping_sub(symbols.address_of_offset(offset)?), symbols })
     }
@@ -41,12 +41,13 @@ pub struct Calls<'a> {
 }
 
 impl Calls<'_> {
-    /// Innermost first. `at_entry` says that the thread is at a function's first instruction.
+    /// Unwinds the stack, and gives the return addresses, innermost first. `at_entry` says that the thread is at a
+    /// function's first instruction.
     pub fn return_addresses(&mut self, at: Unwinding, at_entry: bool) -> impl Iterator<Item = u64> {
         self.callers(at, at_entry).map(|caller| caller.pc)
     }
 
-    /// The same, each with the stack pointer that it has after the return.
+    /// Like `return_addresses`, with the stack pointer and frame pointer that each caller has after the return.
     pub fn callers(&mut self, at: Unwinding, at_entry: bool) -> impl Iterator<Item = Unwinding> {
         let read = self.read;
         let loaded = &mut *self.loaded;
@@ -86,8 +87,8 @@ impl Calls<'_> {
         })
     }
 
-    /// Like [`Calls::frames`], for the thread whose `fs` base is `thread_pointer`. If it runs Python, the frames of
-    /// that take the place of the interpreter's own and all beyond.
+    /// Like [`Calls::frames`], for the thread whose `fs` base is `thread_pointer`. If it runs Python, its Python frames
+    /// replace the interpreter's native frames and all outside them.
     pub fn frames_with_python(
         &mut self,
         return_addresses: &[u64],
@@ -114,7 +115,7 @@ impl Calls<'_> {
         let mut is_callers_stub = false;
         for pc in return_addresses.iter().map(|it| it.wrapping_sub(1)) {
             let loaded = (self.loaded)(pc);
-            // Any of these may be inlined.
+            // A stub may be inlined, so look at each inlined frame too. The frames within a stub are dropped with it.
             for frame in loaded.frames(pc) {
                 let is_stub =
                     frame.function.contains(STUB) || (is_callers_stub && loaded.is_stub(pc, self.read));

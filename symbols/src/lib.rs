@@ -38,7 +38,7 @@ pub use variables::{Address, Place, Variable};
 
 type Reader = gimli::EndianArcSlice<gimli::LittleEndian>;
 
-/// Addresses are the file's own. What is damaged or missing in the file reads as absent.
+/// One parsed ELF file. Addresses are the file's own. What is damaged or missing in the file reads as absent.
 #[derive(Default)]
 pub struct Symbols {
     dwarf: Option<addr2line::Context<Reader>>,
@@ -46,7 +46,7 @@ pub struct Symbols {
     functions: Vec<Function>,
     segments: Vec<Segment>,
     call_frames: Option<unwind::CallFrames>,
-    /// If the file is CPython.
+    /// The interpreter, if the file is CPython.
     python: Option<Rc<python::Image>>,
 }
 
@@ -128,7 +128,7 @@ impl Symbols {
         Self::parse_both(bytes, bytes)
     }
 
-    /// For a host file that was at `path`, whose debug info may lie beside it.
+    /// Parses a host file that was at `path`, with any separate debug info that `read` finds beside it.
     pub fn parse_host(path: &Path, bytes: &[u8], read: impl Fn(&Path) -> Option<Vec<u8>>) -> Self {
         match own_debug_file(path, bytes, read) {
             Some((_, debug)) => Self::parse_both(bytes, &debug),
@@ -176,7 +176,8 @@ impl Symbols {
         self.functions[..after].last().filter(|function| function.code.contains(&pc))
     }
 
-    /// Outermost first. Each but the last has the line at which the next was inlined.
+    /// The function that `pc` is in, and those inlined there, outermost first. Each but the last has the line at which
+    /// the next was inlined.
     pub fn scopes(&self, pc: u64) -> Vec<Scope> {
         let mut scopes = Vec::new();
         let frames = self.dwarf.as_ref().map(|dwarf| dwarf.find_frames(pc).skip_all_loads());
@@ -195,7 +196,7 @@ impl Symbols {
         scopes
     }
 
-    /// Innermost first, and at least one. With no symbol, the function's name is `?`.
+    /// Like `scopes`, but innermost first, and never empty. With no symbol, the function's name is `?`.
     pub fn frames(&self, pc: u64) -> Vec<Scope> {
         let mut scopes = self.scopes(pc);
         if scopes.is_empty() {

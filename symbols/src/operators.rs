@@ -3,7 +3,7 @@
 //! PyTorch's kernels have generic names, so the operator, such as `aten::div`, tells a user more. It is read from the
 //! names of the C++ functions on the stack.
 
-/// Each operator has a structure here, named after it and its overload, as in `div_Tensor`.
+/// The namespace in which each operator has a structure, named after it and its overload, as in `div_Tensor`.
 const OPERATORS: &str = "at::_ops::";
 const BACKWARD_NODES: [&str; 2] = ["torch::autograd::generated::", "torch::autograd::"];
 const NODE_EVALUATOR: &str = "torch::autograd::Engine::evaluate_function";

@@ -53,7 +53,7 @@ pub fn own_debug_file(
 
 /// Reads a file of this machine, unless it is a device or a pipe, which might never end.
 ///
-/// The outline of a large library is mostly holes, and those take no memory.
+/// A recording's copy of a large library is mostly holes. Those are skipped, and so take no memory.
 pub fn read_regular(path: &Path) -> Option<Vec<u8>> {
     let len = std::fs::metadata(path).ok().filter(|it| it.is_file() && it.len() > 0)?.len();
     let file = File::open(path).ok()?;

@@ -18,7 +18,7 @@ const REGISTRARS: [&str; 4] =
 const MANAGED_POINTERS: &str = "__nv_managed_data__";
 /// How clang ends the name of a managed variable's initial value.
 const MANAGED_SUFFIX: &str = ".managed";
-/// The fifth argument where a kernel is registered.
+/// The fifth argument of a call that registers a kernel, which tells such a call from one for a variable.
 const NO_THREAD_LIMIT: u64 = u32::MAX as u64;
 const CALLER_SAVED: [Register; 9] = [
     Register::RAX,
@@ -48,7 +48,7 @@ pub enum Storage {
     Device { name: String, kernels: Rc<[String]> },
     /// In managed memory, whose address the runtime puts at this place.
     Managed(Pointer),
-    /// The shadow is that address, and its debug info says so.
+    /// The shadow only holds the address of the managed memory, and its debug info describes it as a pointer.
     ManagedPointer,
 }
 
@@ -59,7 +59,7 @@ pub struct Shadow {
     pub storage: Storage,
 }
 
-/// Those of one executable or library.
+/// The shadows of one executable or library.
 #[derive(Debug, Default)]
 pub struct Shadows {
     pub all: Vec<Shadow>,
@@ -169,6 +169,7 @@ fn calls(code: &[u8], address: u64) -> Vec<Arguments> {
     calls
 }
 
+/// The value that an instruction puts in its register, if that is a known constant or address.
 fn result(instruction: &Instruction, known: &Arguments) -> Option<Pointer> {
     let is_relative = instruction.is_ip_rel_memory_operand();
     match (instruction.mnemonic(), instruction.op1_kind()) {

@@ -82,7 +82,7 @@ impl Parameter {
         Self::Pointer(float(&pointee).or(wide.map(Numeric::Scalar)))
     }
 
-    /// Its alignment is the same.
+    /// The parameter's size in bytes, which is also its alignment.
     pub fn size(self) -> Option<usize> {
         match self {
             Self::Number(scalar) => Some(scalar.size()),
@@ -92,7 +92,7 @@ impl Parameter {
     }
 }
 
-/// A name that is not mangled has none.
+/// The parameters in a linkage name. A name that is not mangled has none.
 pub fn parameters_in(name: &str) -> Vec<Parameter> {
     let signature = demangle_whole(name).unwrap_or_default();
     let mut parameters = Vec::new();

@@ -12,15 +12,17 @@ pub(crate) const STUB: &str = "__device_stub_";
 /// A longer function is the user's, and is not searched.
 const MOST_STUB_BYTES: u64 = 1 << 16;
 
-/// nvcc calls these from a host function that is named like the kernel, and has its lines.
+/// Whether this is one of nvcc's generated launch functions. nvcc calls them from a stub that is named like the kernel,
+/// and has its lines.
 pub(crate) fn is_called_by_stub(name: &str) -> bool {
-    // Its own end in the kernel's linkage name, and clang's in the plain one.
+    // nvcc's names end in the kernel's linkage name, and clang's in its plain name.
     let is_linkage_name =
         |rest: &str| rest.trim_start_matches(['N', 'L']).starts_with(|it: char| it.is_ascii_digit());
     name.split("__device_stub__Z").skip(1).any(is_linkage_name) || name.contains("__wrapper__device_stub_")
 }
 
 impl Loaded {
+    /// Whether the host code at `pc` belongs to a stub. `read` fetches the process's memory.
     pub fn is_stub(&self, pc: u64, read: impl Fn(u64, &mut [u8]) -> usize) -> bool {
         let symbols = &self.symbols;
         let at = pc.wrapping_sub(self.bias);

@@ -6,10 +6,11 @@ use gimli::{AttributeValue, Operation, UnitOffset};
 
 use crate::variables::{MOST_DEPTH, Search};
 
-/// Pointers and members are followed as many times as keeps a type within [`MOST_PARTS`].
+/// How deep to follow pointers and members. The first of these depths that keeps a type within [`MOST_PARTS`] is used.
 const DEPTHS: [u32; 4] = [12, 8, 4, 1];
 const MOST_PARTS: u32 = 4096;
 
+/// A type of number, with its size in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scalar {
     Signed(u8),
@@ -74,6 +75,7 @@ impl Search<'_> {
         self.attribute(offset, name)?.udata_value()
     }
 
+    /// The type of the entry at `offset`, followed `depth` levels deep. `parts` counts the types that have been read.
     fn part(&self, mut offset: UnitOffset, depth: u32, parts: &Cell<u32>) -> Option<Type> {
         parts.set(parts.get().saturating_add(1));
         let depth = if parts.get() <= MOST_PARTS { depth.checked_sub(1) } else { None };

@@ -54,7 +54,7 @@ impl CallFrames {
 }
 
 impl Symbols {
-    /// `at` is where `frame` is in this file, and `word` reads the stack.
+    /// The frame that called `frame`. `at` is the frame's pc as an address of this file, and `word` reads the stack.
     pub(crate) fn caller(
         &self,
         at: FrameAddress,

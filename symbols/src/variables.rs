@@ -39,7 +39,8 @@ pub struct Variable {
 }
 
 impl Variable {
-    /// A member of what this points to. A lambda's captures are members, and `this` may be one of them.
+    /// Looks up `name` among the members of the object that this `this` pointer points to. A lambda's captures are
+    /// members, and the enclosing `this` may be one of them.
     fn member(self, name: &str) -> Option<Self> {
         let unknown = Variable { name: name.into(), kind: Type::Other, place: None };
         let Type::Pointer(class) = self.kind else { return Some(unknown) };
@@ -83,10 +84,11 @@ impl Symbols {
     }
 }
 
+/// A walk through one unit's DWARF, down to the innermost scope that holds `pc`.
 pub(crate) struct Search<'a> {
     pub(crate) unit: UnitRef<'a, Reader>,
     pc: u64,
-    /// Outermost first.
+    /// The variables that are visible at `pc`, outermost first.
     locals: Vec<UnitOffset>,
     parameters: Vec<UnitOffset>,
     frame_base: Option<Place>,

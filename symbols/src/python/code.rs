@@ -11,7 +11,7 @@ use std::rc::Rc;
 use super::{Object, Reader};
 use crate::is_toolkit_file;
 
-/// An instruction, or one entry of its cache.
+/// The size of an instruction, or of one entry of its inline cache.
 pub(super) const UNIT_BYTES: u64 = 2;
 const MOST_NESTED: usize = 1 << 16;
 const MOST_CACHED: usize = 1 << 16;
@@ -49,7 +49,8 @@ struct Identity {
     first_line: i32,
 }
 
-/// So many bytes of instructions, with the change of line in front of them if they have a line.
+/// One entry of a table of lines: how many bytes of instructions it covers, and their line relative to the last.
+/// `delta` is `None` for instructions with no line.
 struct Entry {
     bytes: u64,
     delta: Option<i64>,
@@ -97,7 +98,7 @@ fn entries(table: &[u8]) -> Vec<Entry> {
     table.chunk_by(|_, next| next & STARTS_ENTRY == 0).map(entry).collect()
 }
 
-/// Leaves out all before `body`.
+/// Turns a table's entries into runs of addresses. The bytecode begins at `start`, and all before `body` is left out.
 fn line_runs(entries: Vec<Entry>, first_line: i32, start: u64, body: u64) -> Vec<LineRun> {
     let mut runs: Vec<LineRun> = Vec::new();
     let mut line = i64::from(first_line);
@@ -124,7 +125,7 @@ impl Code {
         if run.addresses.contains(&instruction) { Some(run.line) } else { None }
     }
 
-    /// Equal for the same code alone.
+    /// A key that is equal only for the same code, even where an address has been reused.
     pub fn identity(&self) -> impl Eq + Hash + use<> {
         (self.object, self.identity)
     }
@@ -208,8 +209,8 @@ impl Reader<'_> {
         all
     }
 
-    /// The addresses of the instructions that begin each round of a `for` loop. The code has yet to run, since
-    /// the interpreter then rewrites them.
+    /// The addresses of the instructions that begin each round of a `for` loop. The code must not have run yet, since
+    /// the interpreter rewrites them as it runs.
     pub fn loop_heads(&self, code: &Code) -> Vec<u64> {
         let len = code.lines.last().map_or(0, |last| last.addresses.end - code.start);
         let bytecode = self.bytes_at(code.start, 0, len).unwrap_or_default();

@@ -26,7 +26,7 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// `None` between lines, and before the first.
+    /// The line of its instruction. `None` between lines, and before the first.
     pub fn exact_line(&self) -> Option<u32> {
         self.code.line_at(self.instruction)
     }
@@ -36,7 +36,7 @@ impl Frame {
         begun.last().map_or(self.code.first_line, |run| run.line)
     }
 
-    /// Until then, Python itself does not show it.
+    /// Whether the frame has run its prologue. Until then, Python itself does not show it.
     fn is_set_up(&self) -> bool {
         self.code.prologue_end.is_none_or(|end| self.instruction >= end)
     }
@@ -91,7 +91,8 @@ impl Reader<'_> {
         Some(code.start.wrapping_add_signed(i64::from(index) * UNIT_BYTES as i64))
     }
 
-    /// `thread_pointer` is the thread's `fs` base, which is also its `pthread_t`.
+    /// A thread's frames, innermost first, with those still being set up. `thread_pointer` is the thread's `fs` base,
+    /// which is also its `pthread_t`.
     fn all_frames(&self, thread_pointer: u64) -> impl Iterator<Item = Frame> {
         let states = self.thread_states().into_iter();
         let own =

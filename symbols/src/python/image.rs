@@ -7,16 +7,17 @@ use object::{Object, ObjectSegment, ObjectSymbol, SegmentFlags};
 
 use super::layout::{LAYOUTS, Layout, Lists, ListsAt};
 
-/// In `_Py_DebugOffsets`, with which `_PyRuntime` begins.
+/// The offset of the flag for a build without a GIL, in the `_Py_DebugOffsets` with which `_PyRuntime` begins.
 const FREE_THREADED: u64 = 16;
 
-/// Addresses are the file's own.
+/// What rewarp needs of CPython's ELF file. Addresses are the file's own.
 pub struct Image {
     pub layout: &'static Layout,
     /// The address of the file's first byte.
     pub base: u64,
     /// All of its machine code.
     pub code: Range<u64>,
+    /// The address of `_PyRuntime`.
     pub(super) runtime: u64,
     pub(super) lists: Lists,
     pub(super) functions: HashMap<String, u64>,

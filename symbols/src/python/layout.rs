@@ -3,7 +3,7 @@
 /// Offsets in bytes, of the fields that CPython's headers name likewise.
 #[derive(Debug)]
 pub struct Layout {
-    /// Of Python 3.
+    /// The release, as in Python 3.`minor`.
     pub minor: u8,
     pub lists: ListsAt,
     pub thread_next: u64,
@@ -34,11 +34,11 @@ pub struct Layout {
     /// Where the characters of a compact string start, if it is ASCII and if not.
     pub ascii_data: u64,
     pub compact_data: u64,
-    /// The opcode.
+    /// The opcode of `FOR_ITER`.
     pub for_iter: u8,
 }
 
-/// The lists of interpreters and of their threads.
+/// The offsets that lead through the list of interpreters, and to each one's threads.
 #[derive(Clone, Copy, Debug)]
 pub struct Lists {
     pub interpreters_head: u64,

@@ -7,6 +7,7 @@ use std::fmt;
 
 use super::{Object, Reader};
 
+// Offsets in CPython's objects that are the same in all supported releases.
 const OB_TYPE: u64 = 8;
 const OB_SIZE: u64 = 16;
 const TP_NAME: u64 = 24;
@@ -83,7 +84,7 @@ impl Reader<'_> {
         if self.type_name(object)? == "cell" { self.object(object.0, CELL_REF) } else { Some(object) }
     }
 
-    /// `None` if it has more than 120 bits.
+    /// The value of an `int`. `None` if it has more than 120 bits.
     fn long(&self, object: Object) -> Option<i128> {
         /// From 3.12 on, the low bits of the size hold flags, and the lowest two the sign.
         const FLAG_BITS: u32 = 3;
@@ -162,7 +163,7 @@ impl Reader<'_> {
         const DK_LOG2_INDEX_BYTES: u64 = 9;
         const DK_NENTRIES: u64 = 24;
         const DK_INDICES: u64 = 32;
-        /// Only then does an entry begin with its hash.
+        /// The kind of table whose entries begin with a hash.
         const DICT_KEYS_GENERAL: u8 = 0;
         let [log2_index_bytes, kind] = self.array(keys, DK_LOG2_INDEX_BYTES)?;
         Some(Entries {
@@ -172,7 +173,7 @@ impl Reader<'_> {
         })
     }
 
-    /// As in 3.10.
+    /// Like `entries`, for CPython 3.10.
     fn old_entries(&self, keys: u64) -> Option<Entries> {
         const DK_SIZE: u64 = 8;
         const DK_NENTRIES: u64 = 32;

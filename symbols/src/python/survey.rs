@@ -15,7 +15,8 @@ const PIECE_BYTES: u64 = 1 << 20;
 const HEAD_BYTES: usize = 16;
 
 impl Reader<'_> {
-    /// `heap` is whole pages. `interpreter` are the addresses of its own file, where its types lie.
+    /// The code objects in `heap`, which is whole pages. `interpreter` is the address range of CPython's own file,
+    /// where its types lie.
     pub fn codes_in(&self, heap: &[Range<u64>], interpreter: Range<u64>) -> Vec<Rc<Code>> {
         let mut is_code_type = HashMap::new();
         let mut codes = Vec::new();
@@ -40,7 +41,8 @@ impl Reader<'_> {
         codes
     }
 
-    /// Like [`Reader::loop_heads`], for code that may have run.
+    /// Like [`Reader::loop_heads`], for code that may have run. Its opcodes may have been rewritten, so every
+    /// instruction counts.
     pub fn possible_loop_heads(&self, code: &Code) -> Vec<u64> {
         // CPython 3.10 rewrites nothing.
         if self.layout.code_firsttraceable.is_none() {
