@@ -104,7 +104,7 @@ def is_python_file(path: str) -> bool:
 
 def without_arguments(text: str) -> str:
     text = re.sub(r"\[abi:\w+\]", "", text)
-    # No bracket is left in what has been replaced, so the lists around it follow.
+    # Replace the innermost lists first. The mark has no brackets, so the lists around them match in the next round.
     count = 1
     while count:
         text, count = TEMPLATE_ARGUMENTS.subn("\0", text)

@@ -46,7 +46,9 @@ class Breakpoints:
         self.monitor = monitor
         self.is_live = is_live
         self.placeholder = placeholder
+        # A breakpoint has been set while inferior 1 was selected. See `place_again`.
         self.is_misplaced = False
+        # The locations that `judge_locations` has seen, by breakpoint and address.
         self.judged: set[tuple[int, int]] = set()
         # Each host breakpoint's condition, once it has been looked through for `__managed__` variables.
         self.reworded: dict[int, str] = {}

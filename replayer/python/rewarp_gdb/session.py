@@ -32,6 +32,7 @@ SETTINGS = (
     "stack-cache off",
 )
 MOST_LIBRARY_FRAMES = 32
+# A GPU thread's name during a run, until its lane is known.
 UNKNOWN_LANE = "gpu"
 
 
@@ -59,10 +60,12 @@ class Session:
     def __init__(self) -> None:
         self.monitor = Monitor(FOLDER / "cpu")
         self.busy = False
+        # GDB has stopped, and the other inferior has yet to be brought along.
         self.is_unsettled = False
         self.threads = [0, 0]
         # The server's kind for the last stop.
         self.stop_kind = ""
+        # The last stop was at a silent breakpoint, so GDB has a false pc. See `read_real_pc`.
         self.is_pc_made_up = False
         # The numbers of the displays that have been reworded for `__managed__` variables.
         self.displays: set[str] = set()

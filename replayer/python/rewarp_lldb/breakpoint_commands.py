@@ -31,7 +31,7 @@ class BreakpointCommands:
         self.session = session
         # The hit of a Python line whose commands have yet to run.
         self.due: Hit | None = None
-        # Each command that a breakpoint has had.
+        # Every command line that any breakpoint has had, by which `has_any_failed` finds them in LLDB's transcript.
         self.seen: set[str] = set()
 
     def note_python_stop(self, stop: dict[str, Any]) -> None:

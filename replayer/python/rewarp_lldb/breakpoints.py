@@ -25,14 +25,14 @@ PROPERTIES = (
 # How many of a new breakpoint's locations are listed.
 MOST_PLACES = 7
 
-# An address means something else in the other target.
+# The kinds of breakpoint that are copied to the other target. One on an address would mean something else there.
 MIRRORED_RESOLVERS = ("FileAndLine", "SymbolName", "SourceRegex")
 
 
 @dataclass
 class Commands:
     lines: list[str]
-    # They are the body of a callback.
+    # The lines are the body of a Python callback, and not LLDB's commands.
     is_python: bool
 
 
@@ -87,6 +87,7 @@ class Pair:
     ids: tuple[int, int]
     file: str
     line: int | None
+    # The properties that both halves had when they were last made equal.
     known: list[Any]
     # The locations already judged, which the user may since have enabled again.
     judged: set[tuple[int, int]] = field(default_factory=set)

@@ -33,8 +33,9 @@ class CommandFiles:
     """LLDB does not say at which line it has left a file. The printing commands up to there tell."""
 
     def __init__(self, source: Callable[[list[str], str], None]) -> None:
-        # Takes the options of `command source`, and a file.
+        # Runs a file of commands, given the options of `command source` and the path.
         self.source = source
+        # The commands so far that rewarp may put right. Their sequence shows how far LLDB has got in the file.
         self.prints: list[str] = []
         self.is_put_right = False
         # Whether the last command other than `command source` has failed for good.

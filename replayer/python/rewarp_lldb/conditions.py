@@ -36,8 +36,9 @@ class Conditions:
         self.monitor = monitor
         # The condition that each breakpoint had at its first run, which LLDB may have compiled.
         self.first: dict[Key, str] = {}
+        # The conditions that are off their breakpoints now, for the callback to evaluate.
         self.lifted: dict[Key, str] = {}
-        # What is left of their ignore counts, which LLDB would spend on the hits that are passed.
+        # What is left of those breakpoints' ignore counts. LLDB would spend them on hits whose condition is false too.
         self.ignored: dict[Key, int] = {}
         Conditions.current = self
 

@@ -134,7 +134,7 @@ def with_values(frame: lldb.SBFrame, expression: str, is_wanted: Callable[[str],
 def for_host(monitor: Monitor, frame: lldb.SBFrame, expression: str, error: str) -> str:
     """LLDB reads device memory through the server, but any code that it runs on the host cannot."""
     tokens = TOKEN.findall(expression)
-    # Whatever it has changed must not happen twice.
+    # An expression with side effects has run already, and must not run twice.
     if not error and any(map(CHANGES.fullmatch, tokens)):
         return expression
 
@@ -150,7 +150,7 @@ def for_host(monitor: Monitor, frame: lldb.SBFrame, expression: str, error: str)
     better = expression
     if after_operand(tokens, 0) < len(tokens) or tokens[:1] == ["("]:
         better = with_values(frame, expression, is_on_device)
-    # Nor must a call, unless it was given a wrong value.
+    # A call must not run twice either, unless it was given a wrong value.
     if better == expression and not error and CALL.search(expression):
         return expression
     return managed.in_frame(frame, better)

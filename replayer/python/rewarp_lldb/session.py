@@ -35,6 +35,7 @@ class Session:
     def __init__(self, debugger: lldb.SBDebugger, socket: Path) -> None:
         self.debugger = debugger
         self.monitor = Monitor(socket)
+        # The script is resuming a target itself, so its hooks and commands must not start another motion.
         self.busy = False
         self.shows_stops = True
         self.has_hooks = False
@@ -54,7 +55,8 @@ class Session:
         # Takes the program's output.
         self.show: Callable[[str], None] = lambda text: print(text, end="", flush=True)
         self.targets: dict[str, lldb.SBTarget] = {}
-        # Debian's LLDB has a server by default, which would learn of a stranger's files, and may take minutes to answer.
+        # Debian's LLDB has a debuginfod server by default. That would learn of a stranger's files, and may take minutes
+        # to answer.
         with contextlib.suppress(Refused):
             self.native("settings clear plugin.symbol-locator.debuginfod.server-urls")
         for setting in SETTINGS:

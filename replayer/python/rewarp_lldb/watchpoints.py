@@ -17,7 +17,7 @@ from rewarp_monitor import Monitor, Refused
 
 from . import values
 
-# The commands that describe watchpoints, and the part of that which is left out.
+# The commands that describe watchpoints, and the stale values in their output, which are left out.
 DESCRIBES = re.compile(r"\s*w\w*\s+[ls]\w*(\s.*)?")
 LAST_VALUES = re.compile(
     r"\n*Watchpoint \d+ hit:\n.*?(?=\n +condition|\n +hit_count|\n *watchpoint commands|\nWatchpoint \d+:|\Z)",
@@ -26,7 +26,7 @@ LAST_VALUES = re.compile(
 HIT_COUNT = re.compile(r"(?P<before>Watchpoint (?P<id>\d+):.*?hit_count = )(?P<hits>\d+)", re.DOTALL)
 COMMANDS = re.compile(r"watchpoint commands:\n(.*)", re.DOTALL)
 CALLBACK_FUNCTION = re.compile(r"[\w.]+\(frame, wp, internal_dict\)")
-# `print` and `frame` begin commands too.
+# A line that can only be Python. A bare `print` or `frame` may begin one of LLDB's commands too.
 PYTHON_ONLY = re.compile(r"\w+[.(]")
 UNSIGNED = {
     1: lldb.eBasicTypeUnsignedChar,
