@@ -62,13 +62,13 @@ struct Host {
 impl Host {
     fn explain(&mut self, divergence: &mut Divergence) -> Result<()> {
         let launch = LaunchIndex(divergence.launch);
-        // It is another process's.
+        // The launch belongs to another process.
         if self.timeline.log().launch(launch).is_err() {
             return Ok(());
         }
         let elements = &mut divergence.differences.elements;
         for alike in elements.chunk_by_mut(|one, next| one.allocated == next.allocated) {
-            // A pool has grown at whichever line needed more.
+            // The line that made a framework's pool grow says nothing about a tensor in it.
             if alike[0].is_part {
                 continue;
             }
@@ -98,7 +98,7 @@ impl Host {
         Ok(frames.iter().find(|frame| frame.is_users()).map(Scope::to_string))
     }
 
-    /// By the variables of the user's frames, at the call that the host is at.
+    /// Names the tensor that holds each element, from the user's Python variables at the host's present position.
     fn name_tensors(&mut self, elements: &mut [Example]) {
         let tensors = named_tensors(&mut self.timeline, &self.scratch, &mut self.symbols);
         for example in elements {

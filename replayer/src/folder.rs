@@ -14,19 +14,21 @@ use crate::{Error, Result};
 
 const PREFIX: &str = "rewarp-";
 
-/// Only its owner can enter it, and it goes when this is dropped.
+/// A temporary folder that only its owner can enter. Dropping this removes it.
 pub struct Folder {
     directory: TempDir,
     _lock: Option<File>,
 }
 
-/// Machines may share a file system but not its locks, so each looks only at its own.
+/// The name of the lock file, which holds the host's name. Machines may share a file system but not its locks, so each
+/// removes only its own folders.
 fn lock_name() -> io::Result<String> {
     let host = fs::read_to_string("/proc/sys/kernel/hostname")?;
     Ok(format!("session-on-{}", hex::encode(host.trim())))
 }
 
-/// The file gets its name only once it is locked, so that no other session finds it free.
+/// Creates the folder's lock file, locked. The file gets its name only once it is locked, so that no other session
+/// finds it free.
 fn lock(folder: &Path) -> io::Result<File> {
     let draft = folder.join("lock");
     let file = File::create_new(&draft)?;

@@ -30,14 +30,16 @@ const LAUNCHES_KEPT: usize = 10_000;
 
 /// A program that is running under the debugger.
 pub struct Running {
-    /// The report whose call is waiting. It is dropped before the program.
+    /// The recorder's last report, whose runtime call is waiting. This field comes first so that it is dropped before
+    /// the program.
     report: Option<Report>,
     program: LiveProgram,
     modules: Modules,
     sources: HashMap<ModuleId, Vec<u8>>,
     launches: Vec<LaunchRecord>,
-    /// The host's return addresses at each launch that has been asked for, and at each of `launches`.
+    /// The host's return addresses at the call that asked for a launch, while the launch has yet to begin.
     submitted: HashMap<OperationId, Vec<u64>>,
+    /// The same for each of `launches`.
     callers: BTreeMap<LaunchIndex, Vec<u64>>,
     symbols: SymbolCache,
     attachments: Vec<(PathBuf, Vec<u8>)>,
@@ -102,6 +104,7 @@ impl Running {
         }
     }
 
+    /// Takes in the recorder's next report of modules, records and a launch. Returns why to stop, if there is a reason.
     fn take_report(&mut self, triggers: &Triggers) -> Option<Cause> {
         let mut report = self.program.reports.try_recv().ok()?;
         let mut cause = if report.news.modules.is_empty() { None } else { Some(Cause::Loaded) };
@@ -174,7 +177,8 @@ impl Running {
         });
     }
 
-    /// Puts the waiting launch on the software device, unless a vendor's can run it unseen. Says why it stops at once.
+    /// Puts the waiting launch on the software device, unless a vendor's device can run it and no trigger concerns it.
+    /// Returns a cause if the run must stop at its start.
     fn begin_launch(&mut self, triggers: &Triggers) -> Option<Cause> {
         let record = self.launch()?.clone();
         let is_named = triggers.wants(EventKind::Launch, &record.name);
@@ -201,7 +205,8 @@ impl Running {
         }
     }
 
-    /// Runs the waiting launch, if the software device is to, until it stops or its call has the result.
+    /// Runs the waiting launch on the software device, if it belongs there, and returns the cause of a stop in it. A
+    /// launch that ends is handed back to its runtime call.
     fn finish_launch(&mut self, triggers: &Triggers) -> Result<Option<Cause>> {
         let is_fresh = !std::mem::replace(&mut self.announced, true);
         if is_fresh && let Some(cause) = self.begin_launch(triggers) {
@@ -213,7 +218,7 @@ impl Running {
         }
         if let Some((track, report)) = self.track.take().zip(self.report.take()) {
             let mut execution = track.into_execution();
-            // This only tells how it has ended.
+            // The launch has ended already, so this run only tells how.
             let stop = execution.run(&Goal::default());
             let _ = report.answer.send((execution, stop));
         }

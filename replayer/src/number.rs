@@ -42,6 +42,7 @@ pub fn is_negative(bytes: &[u8]) -> bool {
 /// The number at the start of `bytes`.
 pub fn float(bytes: &[u8], Float { bits, fraction }: Float) -> Option<f64> {
     let raw = integer(bytes.get(..bits as usize / 8)?, false) as u64;
+    // The highest exponent. It marks infinities and NaNs, except in E4M3, where only all ones is a NaN.
     let top = (1 << (bits - 1 - fraction)) - 1;
     let bias = top / 2;
     let exponent = (raw >> fraction) as i32 & top;

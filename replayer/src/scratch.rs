@@ -47,7 +47,8 @@ fn copy_debug_info(trace: &Trace, recorded: &Path, copy: &Path) -> Option<()> {
     fs::write(folder.join(path.file_name()?), contents).ok()
 }
 
-/// `number` tells the copy from the others of its session, and its path from those of other sessions.
+/// Gives a large copy a build ID. The ID holds `number`, which is unique in the session, and a hash of the copy's path,
+/// which differs between sessions.
 fn identify(copy: &Path, number: usize) -> std::io::Result<()> {
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(copy);
     let id = u128::from(hash) << u64::BITS | number as u128;
@@ -75,7 +76,8 @@ impl Scratch {
         Ok(Self { folder: Folder::new()?, trace: Some(trace), files, attached: Vec::new() })
     }
 
-    /// Writes out what `rewarp pack` added, under a root of its own, and returns that if there is or may be any.
+    /// Writes out the files that `rewarp pack` added, under a folder that stands for `/`. Returns that folder if it has
+    /// any files, or if a running program may add some.
     pub fn unpack_attachments(&self) -> Result<Option<PathBuf>> {
         let root = self.folder.path("attached");
         let Some(trace) = &self.trace else {

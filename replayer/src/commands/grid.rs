@@ -27,7 +27,7 @@ pub enum Grouping {
     Lanes,
 }
 
-/// A group of threads has the first state that any of them has.
+/// What a thread is doing. A group of threads has the first of these states that any of them has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum State {
     /// About to execute the next instruction.
@@ -59,7 +59,7 @@ fn point(text: &str) -> Option<Dim3> {
 }
 
 impl Filter {
-    /// Also takes a thread's name, `block(1,0,0) thread(2,0,0)`.
+    /// Parses pairs of words such as `line 12`. It also takes a thread's name, `block(1,0,0) thread(2,0,0)`.
     pub fn parse(words: &[String]) -> Result<Self> {
         let text = words.join(" ").replace('(', " (");
         let mut filter = Self::default();
@@ -132,7 +132,8 @@ impl Lister<'_> {
         self.users_line(pc).or_else(|| self.module.line(pc))
     }
 
-    /// A lane in a library's function, as HIP's barrier is one, counts as being at the user's call of it.
+    /// A lane's state and pc. A lane in a library's function, such as HIP's barrier, counts as being at the user's call
+    /// of it.
     fn state(&self, lane: LaneId) -> (State, Option<CodeAddr>) {
         let (state, pc) = self.innermost_state(lane);
         if pc.is_none_or(|pc| self.users_line(pc).is_some()) {
@@ -148,7 +149,7 @@ impl Lister<'_> {
             LaneState::NotStarted => (State::NotStarted, None),
             LaneState::Exited => (State::Exited, None),
             LaneState::Live { pc, inactive: true, .. } => (State::Inactive, Some(pc)),
-            // It is past the barrier that it waits at.
+            // A waiting lane's pc is already past its barrier.
             LaneState::Live { pc, waiting: true, .. } => {
                 (State::Waiting, Some(CodeAddr(pc.0.saturating_sub(INSTRUCTION_BYTES))))
             }

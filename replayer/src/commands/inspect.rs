@@ -24,7 +24,8 @@ struct LaneValue {
     text: String,
 }
 
-/// For a debugger with no script, and for what LLDB cannot evaluate. It sees the lanes' innermost frames.
+/// `gpu print`: evaluates an expression in the innermost frame of each lane of the warp. It serves a debugger with no
+/// script, and what LLDB cannot evaluate.
 pub fn print(session: &mut Session, text: &str) -> Result<String> {
     let (_, execution) = session.engine.running()?;
     let LaneState::Live { pc: here, .. } = execution.lane(session.focus()) else { return Err(no_kernel()) };

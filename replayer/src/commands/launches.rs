@@ -115,7 +115,7 @@ fn call(modules: &Modules, symbols: &mut SymbolCache, record: &LaunchRecord) -> 
 /// Formats the backtrace of a launch's call. In a Python program, the operator's name replaces the frames of the
 /// interpreter and of its packages.
 pub fn backtrace(frames: &[Scope], forward: Option<Scope>) -> String {
-    // What lies beyond only starts the thread.
+    // The frames outside the user's outermost one only start the thread.
     let outermost = frames.iter().rposition(Scope::is_users);
     let mut shown: Vec<_> = frames.iter().take(outermost.map_or(usize::MAX, |last| last + 1)).collect();
     let mut text = String::new();
@@ -161,7 +161,7 @@ pub fn describe(session: &mut Session) -> String {
     session.engine.launch().map(describe).unwrap_or_default()
 }
 
-/// With no recording, there is no going to a launch.
+/// `gpu launch N` for a running program or a core, which cannot go to a launch and only describes it.
 pub fn describe_past(session: &mut Session, index: LaunchIndex) -> Result<String> {
     let frames = session.launch_frames(&[index])?.concat();
     let record = session.engine.launches().iter().find(|it| it.index == index);

@@ -123,7 +123,8 @@ fn backtrace(stack: &Stack, all: bool) -> Result<String> {
     Ok(text)
 }
 
-/// `others` gives the frames on one side of the selected one, the nearest first.
+/// `py up` and `py down`. From the selected frame's index and the number of frames, `others` gives the frames in that
+/// direction, the nearest first.
 fn select_neighbour(session: &mut Session, others: fn(usize, usize) -> Vec<usize>) -> Result<String> {
     let stack = session.python_stack()?;
     stack.frame()?;
@@ -146,12 +147,12 @@ fn select(session: &mut Session, number: Option<usize>) -> Result<String> {
 #[derive(serde::Serialize)]
 pub struct Variable {
     name: String,
-    /// On one line.
+    /// Its value, on one line.
     text: String,
     has_members: bool,
 }
 
-/// The selected frame's, or the members of an expression's value.
+/// The selected frame's variables, or the members of the expression `parent`.
 pub fn variables(session: &mut Session, parent: Option<&str>) -> Result<Vec<Variable>> {
     let mut variables = Vec::new();
     let request = parent.map_or(Request::Locals, Request::Members);

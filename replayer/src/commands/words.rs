@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-/// `None` if a quotation is not closed.
+/// Splits as a shell would, but moves a Python expression to the end, after `--`. Returns `None` if a quotation is not
+/// closed.
 pub fn split(line: &str) -> Option<Vec<String>> {
     static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
         let option = r#"(?:--(?:save|shape|type|operand)(?:=|\s+)(?:"[^"]*"|'[^']*'|\S+)|--address|--help)"#;

@@ -22,12 +22,14 @@ enum Node {
     Binary(Binary, Box<[Node; 2]>),
 }
 
-/// What an expression reads.
+/// The registers and memory of up to 64 lanes, as an expression reads them.
 trait Warp {
-    /// Gives each of `lanes` its value, and returns those that have one.
+    /// Reads `what` into `values` for each lane of the mask `lanes`, and returns the mask of those that could be read.
+    /// For memory, `values` holds the addresses on entry.
     fn sample(&self, what: Sample<'_>, lanes: u64, values: &mut [u64; 64]) -> u64;
 }
 
+/// The index of each bit that is set in a mask.
 fn each(mut lanes: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         if lanes == 0 {
@@ -70,7 +72,8 @@ impl Warp for Threads<'_> {
     }
 }
 
-/// A value in each lane that is `known`: nothing unreadable went into it, and C defines it.
+/// An expression's value in each lane. The mask `known` has the lanes in which nothing unreadable went into the value,
+/// and C defines it.
 struct Column {
     rank: Rank,
     bits: [u64; 64],
@@ -101,7 +104,8 @@ impl Column {
     }
 }
 
-/// How a register reads in an expression. Code has no signs, and an integer of 32 bits is most often an `int`.
+/// The C type of a register in an expression. Device code declares no signs, and an integer of 32 bits is most often an
+/// `int`.
 pub fn register_type(module: &dyn Module, pc: CodeAddr, register: &Register) -> Option<Scalar> {
     let is_float = module.declarations().is_some_and(|it| it.is_float_register(pc, &register.name));
     match (register.bits, is_float) {
@@ -113,7 +117,7 @@ pub fn register_type(module: &dyn Module, pc: CodeAddr, register: &Register) -> 
 }
 
 impl Condition {
-    /// The error says what is outside the subset.
+    /// Compiles `text` for lanes that are at `pc`. The error says what is outside the subset.
     pub fn compile(text: &str, symbols: &Symbols, module: &dyn Module, pc: CodeAddr) -> Result<Self, String> {
         let registers = module.registers();
         let register =
@@ -126,7 +130,7 @@ impl Condition {
         parse::parse(text, &|name| symbols.variable(pc.0, name), &register, &named_register).map(Self)
     }
 
-    /// The lanes at the instruction for which it may hold.
+    /// The mask of the lanes of `issue` for which the condition may hold.
     pub fn filter(&self, execution: &dyn Execution, issue: Issue) -> u64 {
         let column = self.0.evaluate(&Threads { execution, first: issue.warp }, issue.lanes);
         issue.lanes & (column.truths() | !column.known)
@@ -171,6 +175,7 @@ impl Node {
             Node::Binary(operator @ (Binary::And | Binary::Or), operands) => {
                 operands[0].evaluate_into(warp, column);
                 let left = column.truths();
+                // The lanes in which the left side does not decide the result.
                 let open = column.known & if *operator == Binary::And { left } else { !left };
                 let right = operands[1].evaluate(warp, open);
                 let truths = left & !open | right.truths();
@@ -181,7 +186,8 @@ impl Node {
                 operands[0].evaluate_into(warp, column);
                 let right = operands[1].evaluate(warp, column.known);
                 column.known = right.known;
-                // Addresses and indices are most of the work, and each of these becomes a loop without branches.
+                // Addresses and indices are most of the work. With the rank and operator as constants, each listed case
+                // compiles to a loop without branches.
                 macro_rules! specialized {
                     ($($rank:ident $operator:pat => $same:expr),*) => {
                         match (column.rank, right.rank, *operator) {

@@ -11,7 +11,7 @@ use super::Node;
 use super::value::{Binary, Outcomes, Rank, Unary, Value};
 use rewarp_symbols::{Address, Member, Place, Scalar, Type, Variable};
 
-/// This also bounds the depth of recursion.
+/// A longer condition is left to the debugger. This also bounds the depth of recursion.
 const MOST_TOKENS: usize = 200;
 
 /// Each operator with its precedence.
@@ -78,8 +78,9 @@ enum Operand {
 }
 
 struct Parser<'a> {
-    /// The next one is last.
+    /// The remaining tokens, in reverse order.
     tokens: Vec<&'a str>,
+    /// These look up a variable by name, a register's name by DWARF number, and a register that the user has named.
     variable: &'a dyn Fn(&str) -> Option<Variable>,
     register: &'a dyn Fn(u16) -> Option<String>,
     named_register: &'a dyn Fn(&str) -> Option<(String, Scalar)>,
@@ -141,6 +142,7 @@ impl Operand {
         })
     }
 
+    /// The operand as a value: a scalar or a pointer is read from memory, and an array decays to a pointer.
     fn load(self) -> Self {
         match self {
             Operand::Object(at, Type::Scalar(scalar)) => Operand::Number(Node::Load(at.into(), scalar)),
@@ -191,6 +193,7 @@ impl<'a> Parser<'a> {
         if self.take(close) { Ok(inner) } else { Err(format!("{close:?} is missing")) }
     }
 
+    /// Parses an expression whose operators all have a precedence higher than `above`.
     fn expression(&mut self, above: u8) -> Parsed<Operand> {
         let mut left = self.unary()?;
         while let Some(&(_, precedence, operator)) =

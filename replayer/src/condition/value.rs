@@ -7,7 +7,7 @@ use std::fmt;
 
 use rewarp_symbols::Scalar;
 
-/// The order is that of C's usual arithmetic conversions.
+/// The type of a value, after C's integer promotions. In an operation on two types, the later one wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     Int,
@@ -98,6 +98,7 @@ impl fmt::Display for Value {
 }
 
 impl Value {
+    /// An integer, wrapped to the width of `rank`.
     #[inline(always)]
     pub(super) fn whole(rank: Rank, bits: u64) -> Self {
         match rank {
@@ -113,7 +114,7 @@ impl Value {
         Value { rank, bits: rounded.to_bits() }
     }
 
-    /// From as many of the low bits as the type has.
+    /// The value of type `scalar` in the low bits of `bits`, promoted as in C.
     #[inline(always)]
     pub(super) fn from_bits(scalar: Scalar, bits: u64) -> Self {
         let unused = 64 - 8 * scalar.size() as u32;
@@ -148,12 +149,13 @@ impl Value {
         }
     }
 
+    /// The value, if its type is floating-point.
     #[inline(always)]
     fn fraction(self) -> Option<f64> {
         if self.rank >= Rank::Float { Some(f64::from_bits(self.bits)) } else { None }
     }
 
-    /// To the same rank or a higher one, or between integers, or between other numbers.
+    /// Converts as C does. It must not be asked to turn a floating-point number into an integer.
     #[inline(always)]
     pub(super) fn convert(self, rank: Rank) -> Self {
         match (self.integer(), rank) {

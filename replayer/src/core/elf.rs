@@ -110,6 +110,7 @@ fn notes(manifest: &Manifest, signal: i32) -> Vec<u8> {
     }
     note(&mut notes, "CORE", elf::NT_AUXV, &manifest.auxv);
 
+    // `NT_FILE` has a count and the page size, then each mapping's start, end and page offset, and then their paths.
     let files: Vec<_> = manifest.segments.iter().filter_map(|it| Some((it, it.file.as_ref()?))).collect();
     let ranges = files.iter().flat_map(|(it, (_, offset))| [it.start, it.start + it.len, offset / PAGE]);
     let mut table = words([files.len() as u64, PAGE].into_iter().chain(ranges));
@@ -118,7 +119,7 @@ fn notes(manifest: &Manifest, signal: i32) -> Vec<u8> {
     notes
 }
 
-/// All that comes before the segments' bytes. It gives each segment its offset.
+/// Makes all that comes before the segments' bytes, and sets each segment's offset in `manifest`.
 pub fn head(manifest: &mut Manifest, signal: i32) -> object::write::Result<Vec<u8>> {
     let notes = notes(manifest, signal);
     let mut bytes = Vec::new();

@@ -17,12 +17,14 @@ const SPACES: [Space; 4] = [Space::Global, Space::Shared, Space::Local, Space::C
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
     pub index: u64,
+    /// The block and the thread to select.
     pub focus: (u64, u32),
     step: u64,
     warp_size: u32,
-    /// The block, the first thread, the lanes and the pc.
+    /// The next instruction: its block, its warp's first thread, its mask of lanes and its pc.
     issue: Option<(u64, u32, u64, u64)>,
     registers: Vec<String>,
+    /// The blocks that have ended, and those that are running. Any other has not started.
     exited: Vec<Range<u64>>,
     resident: BTreeMap<u64, Block>,
 }
@@ -31,7 +33,7 @@ pub struct Launch {
 struct Block {
     /// `None` for a thread that has exited.
     lanes: Vec<Option<Lane>>,
-    /// Hexadecimal, by address.
+    /// Its shared and local memory, in hexadecimal, by address.
     memory: BTreeMap<u64, String>,
 }
 
@@ -41,7 +43,7 @@ struct Lane {
     waiting: bool,
     inactive: bool,
     return_addresses: Vec<u64>,
-    /// Hexadecimal, by their place in [`Launch::registers`].
+    /// Their values in hexadecimal, by their place in [`Launch::registers`].
     registers: BTreeMap<usize, String>,
     /// The generic address at which each of [`SPACES`] begins.
     bases: [u64; 4],

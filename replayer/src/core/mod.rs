@@ -21,9 +21,10 @@ pub use write::{Extras, write};
 use crate::tensor::NamedTensor;
 
 const MAGIC: &[u8; 8] = b"RWRPCORE";
-/// No mapped file has a relative path.
+/// The manifest's path among the trace's files. It cannot clash, since no mapped file has a relative path.
 const MANIFEST: &str = "manifest.json";
 
+/// What a core holds besides memory and files.
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     pid: i32,
@@ -33,7 +34,8 @@ struct Manifest {
     executable: PathBuf,
     segments: Vec<Segment>,
     launch: Option<frozen::Launch>,
-    /// These two also tell of a launch that has no threads to show.
+    /// The current launch, and whether the position is at its end. They are set even where `launch` is `None`, as for a
+    /// boundary-only launch.
     #[serde(default)]
     launch_index: u64,
     #[serde(default)]

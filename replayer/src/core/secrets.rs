@@ -1,7 +1,8 @@
 //! Keeps secrets out of a core.
 //!
-//! A core of a recording is made from a replay in which they are overwritten, as `pack` does it. So it holds nothing
-//! that the program made of them. A running program has no such replay, and there only their own bytes can be found.
+//! A core of a recording is made from a replay in which the secrets are overwritten, as in `pack`. So it holds nothing
+//! that the program computed from them. A running program has no such replay, so there only the secrets' own bytes can
+//! be found and overwritten.
 
 use std::sync::Arc;
 
@@ -33,6 +34,7 @@ pub fn trace_without(trace: &Arc<Trace>, unwanted: &[Secret]) -> Result<Arc<Trac
 
 /// Overwrites the bytes of secrets on their way into a core.
 pub struct Eraser {
+    /// There are no secrets to overwrite.
     is_idle: bool,
     in_memory: Searcher,
     in_registers: Searcher,
@@ -51,7 +53,8 @@ impl Eraser {
         self.in_memory.overwrite(bytes);
     }
 
-    /// For `bytes` that lie at `start`. A value may begin or end outside them, where `read` gives what it can.
+    /// Like `erase`, for a piece of memory at address `start`. A secret may straddle either end, so `read` fetches the
+    /// bytes on both sides.
     pub fn erase_at(&self, start: u64, bytes: &mut [u8], read: impl Fn(u64, &mut [u8]) -> usize) {
         if self.is_idle {
             return;

@@ -27,7 +27,8 @@ use crate::{Error, Result};
 const MOST_SEGMENTS: usize = u16::MAX as usize - 2;
 /// How much of the main stack is kept below the stack pointer. Replay maps far more.
 const STACK_MARGIN: u64 = 128 << 10;
-/// How much of it is kept while no thread is on it, as when a coroutine runs. This is the usual limit on its size.
+/// How much of the main stack is kept while no thread is on it, as when a coroutine runs. This is the usual limit on
+/// its size.
 const IDLE_STACK_BYTES: u64 = 8 << 20;
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -38,7 +39,8 @@ pub struct Extras {
     pub tensors: Vec<NamedTensor>,
 }
 
-/// `signal` is the one that the current thread has stopped with. The `unwanted` secrets are overwritten.
+/// Writes the core to `file`, with the `unwanted` secrets overwritten. `signal` is reported for the current thread, and
+/// `focus` is the GPU thread to select.
 pub fn write(
     engine: &dyn Engine,
     scratch: &Scratch,
@@ -170,7 +172,7 @@ fn segments(process: &dyn Process) -> Vec<Segment> {
     segments
 }
 
-/// Leaves a hole in the file where the memory is zeros.
+/// Copies a segment's memory to its place in the file, and leaves a hole where a whole piece is zeros.
 fn write_segment(process: &dyn Process, segment: &Segment, eraser: &Eraser, file: &File) -> io::Result<()> {
     let mut buffer = vec![0; PIECE_BYTES];
     for done in (0..segment.len).step_by(PIECE_BYTES) {
@@ -186,6 +188,8 @@ fn write_segment(process: &dyn Process, segment: &Segment, eraser: &Eraser, file
     Ok(())
 }
 
+/// Writes device records that rebuild the device's state: its modules, buffers and memory, the current launch, and each
+/// thread's current GPU.
 fn write_device(engine: &dyn Engine, eraser: &Eraser, trace: &mut TraceWriter) -> Result<()> {
     let mut actions = Vec::new();
     for record in engine.modules().records() {

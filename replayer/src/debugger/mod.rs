@@ -176,7 +176,7 @@ pub fn serve_dap(rewarp: &Path) -> Result<bool> {
         "dap.json",
         &json!({ "rewarp": rewarp.to_string_lossy(), "input": 3, "output": 4 }),
     )?;
-    // LLDB keeps its standard streams for itself, so the client's move aside.
+    // LLDB uses its standard streams itself, so a shell moves the client's to descriptors 3 and 4.
     let mut arguments =
         vec!["-c".into(), r#"exec "$@" 3<&0 4>&1 </dev/null >&2"#.into(), "sh".into(), lldb.clone().into()];
     arguments.extend(scripts::lldb_arguments(&folder, true));
@@ -185,7 +185,7 @@ pub fn serve_dap(rewarp: &Path) -> Result<bool> {
 
 fn command(program: &Path, arguments: Vec<OsString>) -> Command {
     let mut command = Command::new(program);
-    // Looking up a stranger's files would tell a server about them.
+    // With debuginfod on, the debugger would tell a server about the files of a stranger's trace.
     command.args(arguments).env("PYTHONDONTWRITEBYTECODE", "1").env_remove("DEBUGINFOD_URLS");
     end_with_this_thread(&mut command);
     command

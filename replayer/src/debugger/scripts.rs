@@ -63,7 +63,8 @@ pub fn leave(folder: &Folder, name: &str, settings: &impl serde::Serialize) -> R
     folder.write(name, &json).map(drop)
 }
 
-/// The script ends a `batch` itself. Should it fail to load, LLDB must not wait at its prompt.
+/// The arguments that make LLDB load the script. The script ends a `batch` itself, but should it fail to load,
+/// `--batch` keeps LLDB from waiting at its prompt.
 pub fn lldb_arguments(folder: &Folder, batch: bool) -> Vec<OsString> {
     let quote =
         |path: &Path| path.to_string_lossy().replace('\\', r"\\").replace('"', "\\\"").replace('`', r"\`");

@@ -49,8 +49,8 @@ impl<K: Ord + Copy, S> Checkpoints<K, S> {
         }
     }
 
-    /// Keeps the states within `limit` bytes, now that the one at `key` has `added` some. The first and that one
-    /// stay.
+    /// Drops states until they take at most `limit` bytes, now that the state at `key` has `added` some. That state and
+    /// the first are never dropped.
     ///
     /// Calling `measure` is slow, so this makes room for more than one state at a time.
     pub fn fit(&mut self, key: K, work: u64, added: u64, limit: u64, measure: impl Fn(Vec<&S>) -> u64) {
@@ -66,6 +66,7 @@ impl<K: Ord + Copy, S> Checkpoints<K, S> {
         }
     }
 
+    /// Drops the state that leaves the smallest gap for its distance from the present, which is at `key` and `work`.
     fn drop_one(&mut self, key: K, work: u64) {
         let loss = |i: usize| {
             let after = self.saved.get(i + 1).map_or(self.saved[i].work.saturating_mul(2), |next| next.work);

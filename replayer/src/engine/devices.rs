@@ -13,12 +13,12 @@ use rewarp_schema::{DeviceAddr, DeviceRecord, Tid};
 pub struct Devices {
     current: HashMap<Tid, u32>,
     variables: HashMap<DeviceAddr, u32>,
-    /// Some thread chooses one, at any time. Traces of the first format do not say.
+    /// Some thread chooses a GPU at some time in the run. Traces of the first format do not record choices.
     has_choices: bool,
 }
 
 impl Devices {
-    /// After the first `past` of `records`.
+    /// Each thread's choice after the first `past` of `records`, with the variables of the whole run.
     pub fn at(records: &Records, past: usize) -> Self {
         let mut devices = Self::default();
         let mut current = HashMap::new();
@@ -50,7 +50,7 @@ impl Devices {
         }
     }
 
-    /// `None` if the program has only ever used the first, or if that is unknown.
+    /// The GPU that `thread` has chosen. `None` if the program never chooses one, or the trace does not say.
     pub fn current(&self, thread: Tid) -> Option<u32> {
         if self.has_choices { Some(self.current.get(&thread).copied().unwrap_or(0)) } else { None }
     }

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 
 /// A run leaves a checkpoint this often.
 const SLICE_STEPS: u64 = 1 << 18;
-/// A seek drops no more checkpoints once it is this near its goal.
+/// A seek saves no more checkpoints once it is this near its goal.
 const NEAR_STEPS: u64 = 1 << 13;
 /// A search back begins with this many steps.
 const FIRST_WINDOW: u64 = 256;
@@ -31,6 +31,7 @@ pub struct LaunchTrack {
     checkpoints: Checkpoints<Step, Box<dyn Execution>>,
     /// Where the recording was interrupted.
     cut: Step,
+    /// The steps between two checkpoints.
     slice: u64,
     interrupt: Arc<AtomicBool>,
 }
@@ -78,7 +79,7 @@ impl LaunchTrack {
         &*self.execution
     }
 
-    /// Earlier checkpoints will not have the change.
+    /// The execution, for changing it. Earlier checkpoints will not have the change.
     pub fn execution_mut(&mut self) -> &mut dyn Execution {
         &mut *self.execution
     }
@@ -103,7 +104,8 @@ impl LaunchTrack {
 
     /// Runs forward as [`Execution::run`] does, and leaves checkpoints behind.
     ///
-    /// [`Stop::Interrupted`] means that the recording was, and the launch goes no further.
+    /// [`Stop::Interrupted`] means that the recording was interrupted here, and the launch goes no further. The user's
+    /// own interrupt is an error.
     pub fn run(&mut self, goal: &Goal) -> Result<Stop> {
         loop {
             if self.step() >= self.cut && goal.until.is_none_or(|step| step > self.step()) {
@@ -243,6 +245,7 @@ impl LaunchTrack {
     pub fn step_lane(&mut self, lane: LaneId, triggers: &Triggers, to_breakpoint: bool) -> Result<Cause> {
         let watches = triggers.watches_in(self.index());
         let goal = Goal { watches: &watches, ..Goal::default() };
+        // A lane that is waiting for its turn first gets to its own instruction, which does not count as the step.
         let mut waiting = self.issue_of(lane).is_none();
         loop {
             // An execution looks at this flag only in a run of more than one instruction.

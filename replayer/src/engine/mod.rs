@@ -74,10 +74,11 @@ pub enum Motion {
     RunLane(LaneId),
 }
 
+/// A write that a debugger asks for.
 pub enum Change<'a> {
     HostMemory(HostAddr, &'a [u8]),
     HostRegisters(Tid, Box<Registers>),
-    /// As this block sees it.
+    /// Bytes at an address, as the block with this index sees it.
     DeviceMemory(u64, DeviceAddr, &'a [u8]),
     LaneRegister(LaneId, &'a str, &'a [u8]),
 }
@@ -138,7 +139,7 @@ pub trait Engine {
     /// Global and constant memory.
     fn device_memory(&self) -> Result<DeviceMemory>;
 
-    /// Its allocations, with bytes that may be out of date. Unlike the memory, they never have to be recomputed.
+    /// Device memory with the right allocations, but bytes that may be out of date. It never has to be recomputed.
     fn device_layout(&self) -> DeviceMemory {
         self.device_memory().unwrap_or_default()
     }
@@ -155,7 +156,8 @@ pub trait Engine {
 
     fn advance(&mut self, motion: Motion, triggers: &Triggers, output: Output) -> Result<Cause>;
 
-    /// Runs a function that the debugger has sent a thread into, if that is not an ordinary motion here.
+    /// Runs the function call that the debugger has set up in a recording's copy of the process. Returns `None` if
+    /// there is no such call, and then the resume is an ordinary motion.
     fn call(&mut self, _single_step: bool, _: &Triggers, _: Output) -> Option<(Tid, Result<Cause>)> {
         None
     }

@@ -10,7 +10,7 @@ use rewarp_symbols::python::Code;
 #[derive(Default)]
 pub struct Triggers {
     pub breakpoints: Vec<Breakpoint>,
-    /// For one motion.
+    /// The step in progress. It lasts for one motion.
     pub step: Option<Step>,
 }
 

@@ -14,7 +14,7 @@ use super::launch::THREAD_EXITED;
 use super::{Cause, LaunchTrack, Triggers, cause_of};
 use crate::Result;
 
-/// A lane makes this many steps singly, and then the launch makes at most that many at full speed.
+/// A lane makes `SINGLE_STEPS` steps one by one, and then the launch makes at most `FAST_STEPS` at full speed.
 const SINGLE_STEPS: usize = 128;
 const FAST_STEPS: u64 = 1 << 16;
 

@@ -27,6 +27,7 @@ fn kind_of(element: Element) -> Kind {
 }
 
 impl Search<'_> {
+    /// Whether the launch stands for a call of a library such as cuBLAS, and not for a kernel.
     pub(super) fn is_library_call(&self, launch: LaunchIndex) -> bool {
         let Ok(record) = self.timeline.log().launch(launch) else { return false };
         let module = self.timeline.modules().get(record.module);
@@ -52,8 +53,11 @@ impl Search<'_> {
             return self.tell(story, Hop::Launch(start, text)).map(|()| None);
         };
         let output = boundary.given_at(DeviceAddr(datum.bytes.start));
+        // The value's offset in its buffer, which guides the choice among several NaNs or infinities of an input.
         let near = output.map_or(0, |given| datum.bytes.start - given.buffer.start.0);
         let mut input = boundary.special_input(value.is_nan(), near)?;
+        // The launch has only passed the value on if an input has the same kind. Else an infinity may have caused a
+        // NaN.
         let is_passed = input.is_some();
         if !is_passed && value.is_nan() {
             input = boundary.special_input(false, near)?;

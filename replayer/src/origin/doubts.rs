@@ -1,7 +1,7 @@
-//! What a search could not see, which the user is told with its answer.
+//! Collects the reasons why a search's answer may be wrong, to be shown with that answer.
 //!
-//! A launch without code shows only the bytes that it changed, and the searches behind a value have limits. In both
-//! cases the true cause may be another than the one that is shown.
+//! A boundary-only launch shows only the bytes that it changed, so a store of the same value goes unseen. And the
+//! searches in `oldest.rs` and `overflow.rs` have budgets, so they may miss a cause.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use rewarp_schema::{DeviceAddr, LaunchIndex};
 use super::{Bytes, Search};
 use crate::engine::Engine;
 
-/// So many launches are named, the latest first.
+/// At most this many launches are named, the latest first.
 const MOST_NAMED: usize = 5;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub struct Doubts {
     passed: BTreeSet<LaunchIndex>,
     /// The search for the oldest NaN or infinity has reached a limit.
     pub older_cause: bool,
-    /// So has that for an integer's overflow.
+    /// The search for an integer's overflow has reached a limit, and found none.
     pub overflow: bool,
 }
 

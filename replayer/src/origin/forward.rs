@@ -55,8 +55,9 @@ impl Search<'_> {
         Ok(lines)
     }
 
-    /// `frames` are those of the launch's call, which runs one node of autograd's graph. A first search back finds
-    /// which node that is. A second finds where the forward pass created it, and reads the Python frame there.
+    /// Finds the forward line of one launch. `frames` are those of the launch's call, which runs one node of autograd's
+    /// graph. A first search back finds which node that is. A second finds where the forward pass created it, and reads
+    /// the Python frame there.
     pub fn forward_line(&mut self, launch: LaunchIndex, frames: &[Scope]) -> Result<Option<Scope>> {
         if !is_backward(frames) {
             return Ok(None);

@@ -39,7 +39,7 @@ pub struct Executed {
     /// The position just before it.
     pub position: Position,
     pub actor: Actor,
-    /// Its address. On the device, then where each of its calls returns to.
+    /// Its address. On the device, the lane's return addresses follow.
     pub stack: Vec<u64>,
     pub assignments: Vec<Assignment>,
 }
@@ -48,7 +48,9 @@ pub struct Executed {
 pub struct History {
     actor: Actor,
     span: std::ops::Range<Position>,
+    /// How many ticks or steps the next extension goes back.
     window: u64,
+    /// It reaches back to the thread's start.
     is_whole: bool,
     instructions: Vec<Rc<Executed>>,
 }
@@ -68,6 +70,8 @@ pub enum Source {
     Boundary(String),
 }
 
+/// The instruction as the source of the byte at `address`, if it assigns that byte. It prefers the actor's own
+/// assignment to that of another lane.
 fn assigning(executed: &Rc<Executed>, address: u64) -> Option<Source> {
     let covers = |assignment: &Assignment| assignment.to.contains(&address);
     let is_own =
@@ -88,13 +92,14 @@ impl Search<'_> {
         flow.map_or(Home::Global, |flow| flow.home(block, DeviceAddr(address)))
     }
 
-    /// Finds what gave the first of `bytes` the value that it has at `at`. If only one thread can write them, that is
-    /// `owner`.
+    /// Finds what gave the first of `bytes` the value that it has at `at`. `owner` is the only thread that can write
+    /// the bytes, if there is one.
     pub(super) fn source(&mut self, bytes: Bytes, owner: Option<Actor>, at: Time) -> Result<Source> {
         if let Some(actor) = owner {
             return self.in_history(actor, bytes.start, at.position);
         }
-        // Without code, a write shows only where it changes a byte, and that need not be the first.
+        // A boundary-only launch shows a write only where it changes a byte. That need not be the first byte, so look
+        // at all of them.
         let modules = self.timeline.modules();
         if modules.loaded().count() < modules.records().count()
             && let Some(Found::Boundary(text)) = self.find(bytes, at)?
@@ -119,7 +124,7 @@ impl Search<'_> {
             None => self.explain_thread()?,
         };
         let source = executed.and_then(|executed| assigning(&Rc::new(executed), bytes.start));
-        // A library's call explains few of its results. For the others, its boundaries are all that there is.
+        // A library's call describes few of its results as assignments. For the rest, treat it as boundary-only.
         if source.is_none() && position.launch().is_some_and(|launch| self.is_library_call(launch)) {
             self.timeline.go(position.into())?;
             return Ok(Source::Boundary("computes it, and cannot be looked into".into()));
@@ -128,6 +133,8 @@ impl Search<'_> {
             .unwrap_or(Source::End(Some(position), "is written here, and cannot be followed further".into())))
     }
 
+    /// Finds the last instruction of `actor` before `at` that assigned the byte at `address`. It extends the history
+    /// until one does.
     fn in_history(&mut self, actor: Actor, address: u64, at: Position) -> Result<Source> {
         let covers = |it: &History| it.actor == actor && it.span.start <= at && at <= it.span.end;
         let window = if matches!(actor, Actor::Thread(_)) { FIRST_TICKS } else { FIRST_STEPS };

@@ -53,7 +53,7 @@ pub enum Weight {
 #[derive(Clone)]
 pub struct Lead<'a> {
     pub operand: &'a Operand,
-    /// Which of its bytes.
+    /// The bytes of the operand that hold the value.
     pub part: Range<usize>,
     pub kind: Kind,
 }
@@ -89,6 +89,7 @@ pub struct Verdict<'a> {
     pub leads: Vec<Lead<'a>>,
 }
 
+/// A verdict that ends the trail with this remark.
 fn end(text: impl Into<String>) -> Verdict<'static> {
     Verdict { remark: Some((Weight::Explains, text.into())), leads: Vec::new() }
 }
@@ -177,6 +178,8 @@ fn inherit<'a>(
     }
 }
 
+/// The verdict for floating-point arithmetic from format `from` to format `to`. `element` is the value's index in a
+/// result that packs several.
 fn arithmetic(assignment: &Assignment, element: usize, from: Float, to: Float) -> Verdict<'_> {
     let part = |format: Float| element * format.bits as usize / 8..(element + 1) * format.bits as usize / 8;
     let Some(result) = assignment.value.get(part(to)).and_then(|bytes| float(bytes, to)) else {

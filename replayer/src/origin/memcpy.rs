@@ -16,8 +16,8 @@ use crate::target::Side;
 
 /// Longer values are not compared with their source.
 const MOST_BYTES: u64 = 1 << 16;
-/// The byte that lies five before a return address: after a direct call, and after a call through a pointer at a
-/// fixed address.
+/// What the fifth byte before a return address can be: the opcode of `call rel32`, or the second byte of `call [rip +
+/// disp32]`.
 const CALL_MARKS: [u8; 2] = [0xe8, 0x15];
 
 impl Search<'_> {
@@ -29,7 +29,7 @@ impl Search<'_> {
         Some(bytes)
     }
 
-    /// The return address, if the thread is in a function of the C library that has no stack frame. Its copies have
+    /// The return address, if the thread is in a function of the C library that has no stack frame, as `memcpy` has
     /// none.
     fn leaf_return_address(&self, registers: &libc::user_regs_struct) -> Option<u64> {
         let mappings = self.timeline.mappings();

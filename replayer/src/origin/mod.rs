@@ -51,6 +51,7 @@ pub struct Search<'a> {
     timeline: &'a mut Timeline,
     scratch: &'a Scratch,
     symbols: &'a mut SymbolCache,
+    /// The recent instructions of the thread whose register was looked up last.
     history: Option<History>,
     /// How many host instructions have been single-stepped.
     stepped: usize,

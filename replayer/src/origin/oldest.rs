@@ -1,7 +1,7 @@
 //! Chooses among operands that are all NaNs, or all infinities, the one that leads to the oldest.
 //!
-//! One bad input makes many NaNs on its way, such as `inf - inf` where a maximum has dropped it. Those are only
-//! its effects. So at a fork all branches are explored, as far as a budget allows.
+//! One bad input makes many NaNs and infinities on its way, which are only its effects. So at a *fork*, an instruction
+//! with several such operands, all branches are explored, as far as a budget allows.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -29,15 +29,17 @@ struct Fork {
 pub struct Forks {
     /// For each fork, the index of the lead to take.
     choices: BTreeMap<Fork, usize>,
+    /// How much of the budgets `MOST_VALUES` and `MOST_SHARED_VALUES` has been spent.
     values: usize,
     shared_values: usize,
 }
 
+/// A value in the tree that is explored behind a fork.
 struct Node {
     datum: Datum,
     kind: Kind,
     parent: Option<usize>,
-    /// The lead by which the parent came to it, unless that was a copy.
+    /// The fork and the lead that go from the parent to this value. A copy has no fork.
     choice: Option<(Fork, usize)>,
 }
 
@@ -71,6 +73,7 @@ impl Search<'_> {
         Ok(forks.choices.get(&fork).and_then(|&choice| leads.get(choice)).or(leads.first()))
     }
 
+    /// A node for each of `leads` that is not a constant.
     fn branches(
         &mut self,
         executed: &Executed,
@@ -132,6 +135,7 @@ impl Search<'_> {
                 nodes.push(child);
             }
         }
+        // Take the best node, and note the choices on its path from the root.
         let mut next = (0..nodes.len()).max_by_key(|&number| (nodes[number].rank(), Reverse(number)));
         while let Some(number) = next {
             forks.choices.extend(nodes[number].choice);

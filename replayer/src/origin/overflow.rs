@@ -21,6 +21,7 @@ use crate::{Result, number};
 const MOST_VALUES: usize = 20_000;
 const MOST_SHARED_VALUES: usize = 48;
 
+/// A value in the tree of all that the root was computed from.
 struct Node {
     datum: Datum,
     /// Whether the program treats the value as signed, if that is known.
@@ -53,6 +54,7 @@ impl Search<'_> {
         let mut waiting = BinaryHeap::from([((false, 0), 0)]);
         let mut seen = BTreeSet::new();
         let mut shared = 0;
+        // A wrap below zero, which is reported only if no certain overflow turns up.
         let mut found = None;
         let mut is_cut_short = false;
         while let Some((_, number)) = waiting.pop() {
@@ -143,7 +145,7 @@ impl Search<'_> {
                 hops: remarks.map(|remark| Hop::Instruction(executed.clone(), remark)).into(),
             });
         }
-        // Some instruction sets compute the halves of an address apart.
+        // Some instruction sets compute the halves of an address separately, so the upper half gets a node too.
         if part.len() < datum.value.len() && datum.bytes.side == Side::Gpu {
             let mut rest = datum.clone();
             rest.skip(part.len());

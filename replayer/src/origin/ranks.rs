@@ -125,7 +125,7 @@ impl Search<'_> {
             );
             return self.tell(story, Hop::Launch(start, text)).map(|()| None);
         }
-        // Of equals, the last is chosen, and the process's own is the cheapest to follow.
+        // `max_by` takes the last of equals, so put this process's own share last. It is the cheapest to follow.
         found.sort_by_key(|it| self.is_own(it));
         let worst =
             found.into_iter().max_by(|one, other| compare_blame(kind, &one.share.value, &other.share.value));
@@ -162,6 +162,7 @@ impl Search<'_> {
         Ok(Datum { bytes, home: Home::Global, owner: None, at: self.timeline.position().into(), value })
     }
 
+    /// Replays the process of another rank, and adds the rest of the trail there to `story`.
     fn follow_elsewhere(&mut self, found: Found, kind: Kind, story: &mut Story) -> Result<()> {
         let Found { share, trace, path } = found;
         let name = path.as_deref().and_then(Path::file_name).unwrap_or("TRACE".as_ref()).display();

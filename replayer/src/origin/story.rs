@@ -24,6 +24,7 @@ const MOST_ROWS: usize = 40;
 pub enum Hop {
     /// An instruction, with the words to print after its name.
     Instruction(Rc<Executed>, Option<(Weight, String)>),
+    /// A row of plain text.
     Remark(Option<Position>, String),
     /// What a launch that cannot be looked into does. The position is its start.
     Launch(Position, String),
@@ -54,6 +55,8 @@ pub struct Story {
 }
 
 impl Row {
+    /// The row's remarks in the program's order: all that explain, the first and last moves, and the latest
+    /// computation.
     fn text(&self) -> String {
         let first = |weight| self.remarks.iter().position(|it| it.0 == weight);
         let last_move = self.remarks.iter().rposition(|it| it.0 == Weight::Moves);
@@ -87,6 +90,7 @@ impl Story {
         self.launch = None;
     }
 
+    /// The cells of each row: the position, the source line, the thread, and what happens to the value.
     pub fn rows(mut self) -> Vec<[String; 4]> {
         self.close();
         if self.rows.len() > MOST_ROWS {
@@ -107,6 +111,7 @@ impl Story {
     }
 }
 
+/// The innermost frame of the user's own code, or else the innermost of all.
 fn users(frames: &[Scope]) -> Option<&Scope> {
     frames.iter().find(|it| it.is_users()).or(frames.first())
 }
@@ -248,7 +253,7 @@ impl Search<'_> {
         let Some((weight, mut text)) = remark else { return Ok(()) };
         if weight != Weight::Moves {
             let within = library_call(&frames).map(|it| format!(" in {}", shorten(&it.function)));
-            // With no operand to follow, the instruction's own are all that there is to show.
+            // If all operands are constants, the trail ends here, so show the instruction with its operands.
             let is_whole =
                 executed.assignments.iter().all(|it| it.from.iter().all(|it| it.address.is_none()));
             text = format!(

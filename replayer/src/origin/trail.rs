@@ -22,7 +22,7 @@ use crate::number::Reading;
 use crate::target::{Side, lane_name};
 use crate::timeline::Time;
 
-/// How far an ordinary value is followed through arithmetic.
+/// A trail follows an ordinary value through at most this many computations.
 const MOST_COMPUTED: usize = 64;
 /// The upper half of a double, which is enough to tell a NaN.
 const UPPER_HALF: Float = Float { bits: 32, fraction: 20 };
@@ -32,7 +32,7 @@ const UPPER_HALF: Float = Float { bits: 32, fraction: 20 };
 pub struct Datum {
     pub bytes: Bytes,
     pub home: Home,
-    /// The only thread that can write it.
+    /// The only thread that can write the value, if it is in a register or in local memory.
     pub owner: Option<Actor>,
     pub at: Time,
     pub value: Vec<u8>,
@@ -55,6 +55,7 @@ impl Datum {
             || is_nan(&self.value) && (bytes.len() < self.value.len() || is_nan(bytes))
     }
 
+    /// Drops the first `count` bytes of the value.
     pub fn skip(&mut self, count: usize) {
         self.bytes.start += count as u64;
         self.bytes.len -= count as u64;
@@ -71,7 +72,7 @@ pub enum Link {
 }
 
 impl Search<'_> {
-    /// The steps that led to `value`, which `bytes` hold now.
+    /// Runs `origin` on `value`, which `bytes` hold now. Returns the rows to print, the latest step first.
     pub fn origin(
         &mut self,
         bytes: Bytes,
@@ -177,7 +178,8 @@ impl Search<'_> {
         })
     }
 
-    /// Like [`Search::link`]. Where the halves of a special double have travelled apart, it keeps to the upper one.
+    /// Like [`Search::link`]. If the two halves of a double NaN or infinity were moved separately, it narrows `datum`
+    /// to the upper half.
     pub(super) fn link_number(&mut self, datum: &mut Datum, kind: &mut Kind) -> Result<Link> {
         let link = self.link(datum, *kind)?;
         let Link::Instruction(executed, index) = &link else { return Ok(link) };
@@ -224,8 +226,8 @@ impl Search<'_> {
         Some((Weight::Moves, text))
     }
 
-    /// For the sum of the lower halves of a buffer's address and an offset, returns the offset. That is the operand
-    /// to follow, though the address is the larger.
+    /// If the assignment adds an offset to the lower 32 bits of a buffer's address, returns the offset. That is the
+    /// operand to follow, though the address is the larger.
     fn offset_operand<'a>(&self, executed: &Executed, assignment: &'a Assignment) -> Option<&'a Operand> {
         let (Side::Gpu, Relation::Other { carries: true }, [first, second]) =
             (executed.actor.side(), assignment.relation, &assignment.from[..])
@@ -243,7 +245,8 @@ impl Search<'_> {
         }
     }
 
-    /// Goes to the end of the trail, or else to the route's next turn, and returns the value to go on with.
+    /// Follows `datum` back, and adds each step to `story`. At the route's next turn it returns the value to go on
+    /// with, and at the trail's end `None`.
     pub(super) fn follow(
         &mut self,
         mut datum: Datum,
@@ -280,6 +283,7 @@ impl Search<'_> {
                     continue;
                 }
             };
+            // An instruction that has written these bytes before is updating a sum. Skip to where the sum went bad.
             let is_again = datum.owner.is_none()
                 && !writers.insert((executed.stack.first().copied(), datum.bytes.start));
             if is_again

@@ -47,8 +47,8 @@ impl Search<'_> {
         Ok(value.filter(|value| turn < last && is_alike(value)).map(|value| (turn, value)))
     }
 
-    /// Searches back from `end` for a write whose value is not alike. The next write is the turning point: this goes
-    /// past that, and returns its value.
+    /// Searches back from `end` for a write whose value is not alike. The write after that one is the turning point.
+    /// This stops just after the turning point, and returns the value that it wrote.
     fn turn_on_host(
         &mut self,
         bytes: Bytes,

@@ -9,7 +9,7 @@ use rewarp_api::flow::{Arithmetic, Assignment, Relation};
 
 use crate::number::{integer, is_like_pointer, is_negative};
 
-/// The sums that a register's bits are more likely to stand for than for a huge unsigned number.
+/// A result in this range is more likely meant as a small negative number than as a huge unsigned one.
 const SMALL_NEGATIVES: Range<i128> = -65536..0;
 
 /// One way in which the operands may have been combined.
@@ -39,7 +39,8 @@ fn product_plus(a: i128, b: i128, c: i128) -> Option<Formula> {
     Some(Formula { text: format!("{} + {c}", product.text), exact: product.exact.checked_add(c)? })
 }
 
-/// A constant has no width of its own, and takes that of the registers, or else of the result.
+/// The operands as integers. A constant has no width of its own, and takes that of the registers, or else of the
+/// result.
 fn operands(assignment: &Assignment, signed: bool) -> Vec<i128> {
     let registers = assignment.from.iter().filter(|operand| operand.address.is_some());
     let width = registers.map(|operand| operand.value.len()).min().unwrap_or(assignment.value.len());
@@ -68,7 +69,7 @@ fn formulas(assignment: &Assignment, signed: bool) -> Vec<Formula> {
     all
 }
 
-/// Says what wrapped. `signed` is how the result was meant, where that is known.
+/// Describes the overflow, if the exact result does not fit. `signed` is how the result was meant, where that is known.
 pub fn wrapped(assignment: &Assignment, signed: Option<bool>) -> Option<String> {
     if assignment.relation == (Relation::Other { carries: true }) {
         return None;
@@ -95,9 +96,10 @@ pub fn wrapped(assignment: &Assignment, signed: Option<bool>) -> Option<String> 
     Some(describe(text, value, signed))
 }
 
-/// Says what wrapped, if a register that looks like a small negative number was meant as one.
+/// Describes an unsigned result that has wrapped below zero, if reading the operands as signed gives a small negative
+/// number.
 ///
-/// Such a register may as well hold what has wrapped before, so this counts only where nothing else is found.
+/// Those operands may themselves have wrapped earlier, so the caller uses this only where it finds nothing else.
 pub fn wrapped_below_zero(assignment: &Assignment, signed: Option<bool>) -> Option<String> {
     if assignment.relation != (Relation::Other { carries: false }) || signed != Some(false) {
         return None;
@@ -140,7 +142,7 @@ pub fn signedness(assignment: &Assignment, operand: &[u8], signed: Option<bool>)
         return Some(works_signed);
     }
     let value = &assignment.value;
-    // The upper half of a widening, where it is an instruction of its own.
+    // All ones from a negative operand is the upper half of a sign extension, made by an instruction of its own.
     if value.iter().all(|&byte| byte == 0xff) && operand != value {
         return Some(true);
     }

@@ -61,6 +61,7 @@ fn source_of(from: &Region, to: &Region, bytes: Bytes) -> Option<Bytes> {
     })
 }
 
+/// Watches for writes to `bytes`. Pinned and managed memory, which `is_mirrored`, is watched on both sides.
 fn write_watches(bytes: Bytes, is_mirrored: bool) -> Triggers {
     let end = bytes.start.saturating_add(bytes.len);
     let mut triggers = Triggers::default();
@@ -78,8 +79,8 @@ fn write_watches(bytes: Bytes, is_mirrored: bool) -> Triggers {
 }
 
 impl Search<'_> {
-    /// Goes to the last write that is not a copy. Returns it, and a line of text for each copy on the way, the latest
-    /// first, and then for each doubt.
+    /// Goes to the last write that is not a copy, and returns it with notes for the user: one for each copy on the way,
+    /// the latest first, and then one for each doubt.
     pub fn last_write(&mut self, mut bytes: Bytes) -> Result<(Found, Vec<String>)> {
         let origin = self.timeline.position();
         let mut time = self.timeline.time_at(origin);
@@ -128,6 +129,7 @@ impl Search<'_> {
                 return Ok(None);
             };
             let here = self.timeline.position();
+            // The index of the first device record after the write.
             let past_write = match (&cause, self.timeline.launch()) {
                 (&Cause::CopyWatch { record: Some(record), .. }, _) => record + 1,
                 (_, Some(launch)) => launch.record + 1,
@@ -224,7 +226,8 @@ impl Search<'_> {
         let mut at = self.timeline.go_before_record(record.event, index)?;
         let operation = match record.action {
             Action::Ran(operation) => operation,
-            // The host's own changes to memory that both sides see are found on the host.
+            // A write that directly follows a module's load is an initial value. Any other is the host's own change to
+            // pinned or managed memory, which the watch on the host finds.
             _ if follows_load && !is_mirrored => {
                 return Ok(other("this call loads the variable with its initial value"));
             }
@@ -249,6 +252,7 @@ impl Search<'_> {
     }
 }
 
+/// A buffer of the runtime's, with the call that allocated it.
 #[derive(Clone, Copy)]
 struct Allocated {
     event: EventIndex,

@@ -69,6 +69,7 @@ fn register_value(registers: &Registers, register: Register) -> Option<Vec<u8>> 
     Some(whole[..register.size().min(whole.len())].into())
 }
 
+/// The register's offset in its full register: 1 for `ah`, `ch`, `dh` and `bh`, and else 0.
 fn high_byte(register: Register) -> usize {
     usize::from((Register::AH..=Register::BH).contains(&register))
 }
@@ -123,6 +124,7 @@ fn format_of(name: &str) -> Option<Float> {
     }
 }
 
+/// How an instruction's results follow from its operands, judged by its mnemonic without any leading `v`.
 fn relation(name: &str, results: usize) -> Relation {
     let (before, after) = match name.split_once('2') {
         Some(halves) if name.starts_with("cvt") => halves,
@@ -176,6 +178,7 @@ impl Pending {
             info.used_memory().iter().any(|memory| [memory.base(), memory.index()].contains(&it))
                 || it == Register::RCX && instruction.is_string_instruction()
         };
+        // The registers that it uses without naming them, apart from those that only give an address or a count.
         let implied = info.used_registers().iter().filter(|it| {
             let is_address =
                 addresses(it.register()) && matches!(it.access(), OpAccess::Read | OpAccess::CondRead);
@@ -215,7 +218,8 @@ impl Pending {
         let relation = relation(name.trim_start_matches('v'), writes.len());
         let relation = if from.is_some() { relation } else { Relation::Unknown };
         let mut from = from.unwrap_or_default();
-        // These read their destination only for the part that they keep.
+        // A scalar conversion, root or move reads its destination only to keep the upper elements, so that is no
+        // operand.
         if scalar.is_some() && from.len() == 2 && ["cvt", "sqrt", "mov"].iter().any(|it| name.starts_with(it))
         {
             from.remove(0);

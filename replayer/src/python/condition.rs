@@ -11,7 +11,8 @@ use super::{Context, Interpreter, Request, Value, evaluate, with_reader};
 use crate::timeline::HostTrack;
 use crate::{Error, Result};
 
-/// `None` unless `text` is such comparisons, joined by `and`.
+/// Decides a condition such as `i % 5 == 3 and n > 0`. Returns `None` unless `text` is only comparisons of integers,
+/// joined by `and`.
 fn compare_integers(text: &str, variable: impl Fn(&str) -> Option<i128>) -> Option<bool> {
     static COMPARISON: LazyLock<Regex> = LazyLock::new(|| {
         let term = r"(-?[1-9]\d*|0|[A-Za-z_]\w*)";
@@ -41,7 +42,7 @@ fn compare_integers(text: &str, variable: impl Fn(&str) -> Option<i128>) -> Opti
     Some(true)
 }
 
-/// In the innermost frame of the thread that runs.
+/// Whether the condition `text` holds in the innermost frame of the thread that runs.
 pub fn holds(
     host: &mut HostTrack,
     interpreter: &Interpreter,

@@ -31,7 +31,7 @@ const PY_FILE_INPUT: u64 = 257;
 const PY_EVAL_INPUT: u64 = 258;
 /// Nothing is mapped here, so a call that returns to it stops.
 const RETURN_ADDRESS: u64 = 0x10;
-/// What the thread's own code may be using below its stack pointer, and more.
+/// A call leaves this many bytes free below the thread's stack pointer, where its own code may keep data.
 const STACK_GAP: u64 = 1024;
 const STACK_ALIGNMENT: u64 = 16;
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
@@ -187,7 +187,8 @@ impl Caller<'_> {
     }
 }
 
-/// The inspector gives an exception's text, which is empty if there was none, and then the fields of each answer.
+/// Parses the inspector's reply, whose fields are separated by NULs. The first is an exception's text, or empty. Then
+/// each answer has six.
 fn parse(reply: &[u8]) -> Result<Vec<Answer>> {
     let reply = String::from_utf8_lossy(reply);
     let fields: Vec<_> = reply.split('\0').collect();

@@ -19,7 +19,7 @@ const RUNS_MODULE: &str = "PyEval_EvalCode";
 pub struct CodeIndex {
     /// The interpreters among the trace's files.
     images: Vec<(PathBuf, Rc<Image>)>,
-    /// Once the process has mapped one.
+    /// The interpreter, once the process has mapped one.
     pub interpreter: Option<Rc<Interpreter>>,
     /// In time order.
     pub modules: Vec<Module>,
@@ -31,9 +31,10 @@ pub struct Module {
     /// When it is about to run.
     pub moment: Moment,
     pub file: String,
-    /// A library's are read only when a breakpoint asks for them.
+    /// Its code objects. Those of a library's module are read only when a breakpoint asks for them.
     pub functions: Option<Vec<Function>>,
-    /// Otherwise it was found in memory, where only some of its code is left, and its moment is unknown.
+    /// It was seen to load. If not, it was found in memory, where only some of its code is left, and its moment is
+    /// unknown.
     pub is_whole: bool,
 }
 
@@ -58,12 +59,13 @@ impl CodeIndex {
         self.interpreter.is_none() && !self.images.is_empty()
     }
 
-    /// Where a module is about to run.
+    /// The address of `PyEval_EvalCode`, at which a module is about to run.
     pub fn entry(&self) -> Option<HostAddr> {
         self.interpreter.as_ref()?.function(RUNS_MODULE).map(HostAddr)
     }
 
-    /// A run from `now` has to stop at [`CodeIndex::entry`] once it is past this.
+    /// The moment up to which the modules after `now` are listed. Past it, a run has to stop at [`CodeIndex::entry`] to
+    /// list more.
     pub fn frontier(&self, now: Moment) -> Moment {
         self.frontiers.range(..=now).next_back().map_or_else(Moment::default, |(_, &frontier)| frontier)
     }
@@ -73,7 +75,7 @@ impl CodeIndex {
         self.frontiers.len() > 1
     }
 
-    /// The replay has started at a keyframe.
+    /// Lists the modules that are in memory. Call this when the replay has started at a keyframe.
     pub fn look_after_jump(&mut self, machine: &Machine) {
         if self.awaits_interpreter() {
             self.interpreter = self.find_interpreter(machine).map(Rc::new);
@@ -92,7 +94,8 @@ impl CodeIndex {
         self.modules.splice(0..0, survey::modules(machine, interpreter).into_iter().filter(is_new));
     }
 
-    /// The replay has stopped.
+    /// Looks for the interpreter, and lists the module that is about to run, if any. Call this whenever the replay has
+    /// stopped.
     pub fn look(&mut self, machine: &Machine) {
         if self.awaits_interpreter() {
             self.interpreter = self.find_interpreter(machine).map(Rc::new);
@@ -134,7 +137,7 @@ impl CodeIndex {
         with_reader(machine, self.interpreter.as_ref()?, |reader| reader.code(Object(registers.rdi)))
     }
 
-    /// Those of the module that is about to run, with its own code first.
+    /// The code objects of the module that is about to run, with its own first.
     pub fn starting_functions(&self, machine: &Machine) -> Option<Vec<Function>> {
         let module = self.starting_module(machine)?;
         with_reader(machine, self.interpreter.as_ref()?, |reader| {
@@ -156,7 +159,7 @@ impl CodeIndex {
 }
 
 impl Module {
-    /// Whether a run may stop in it.
+    /// Whether a run with these triggers may stop in this module.
     pub fn concerns(&self, triggers: &Triggers) -> bool {
         let has_breakpoint = triggers.breakpoints.iter().any(|it| it.is_in(&self.file));
         has_breakpoint || triggers.step.is_some() && self.functions.is_some()

@@ -13,7 +13,7 @@ use crate::symbols::{SymbolCache, interpreter};
 use crate::tensor::NamedTensor;
 use crate::timeline::Timeline;
 
-/// A core has room for this much of the tensors that queued work changes.
+/// A core stores at most this many bytes of the tensors that queued work changes.
 const MOST_QUEUED_BYTES: u64 = 64 << 20;
 
 /// The tensors in the user's frames of the current thread, innermost frame first.
@@ -48,8 +48,8 @@ pub fn named_tensors(
     tensors
 }
 
-/// Like [`named_tensors`]. A core's device memory lacks the work that was still queued, so the tensors which that
-/// changes get their values here.
+/// Like [`named_tensors`], for a core. A core's device memory lacks the effect of work that was still queued. So each
+/// tensor that such work changes gets a copy of its later bytes.
 pub fn tensors_for_core(
     timeline: &mut Timeline,
     scratch: &Scratch,

@@ -33,9 +33,9 @@ struct Breakpoint {
     identifier: usize,
 }
 
-/// One connection's way to the GPU target.
+/// Tells the debugger on one connection how to reach the GPU target.
 pub struct Discovery {
-    /// Where this debugger can reach it.
+    /// The GPU target's address, as this debugger can reach it.
     url: String,
     is_connected: bool,
 }
@@ -51,7 +51,8 @@ impl Discovery {
         Self { url, is_connected: false }
     }
 
-    /// A recording has its GPU target from the start. A running program gets one when it calls a runtime.
+    /// Answers LLDB's first accelerator packet. A recording has its GPU target from the start. A running program gets
+    /// one when it calls a runtime, so LLDB is asked to set breakpoints there.
     fn initialize(&mut self, session: &Session) -> Value {
         if !session.scratch.is_this_machines() || session.engine.modules().records().next().is_some() {
             return self.connect(session);
@@ -81,7 +82,8 @@ impl Discovery {
         })
     }
 
-    /// The first hit leaves the program stopped, so that the user can set breakpoints in the new target.
+    /// Answers a hit of one of those breakpoints. The first hit leaves the program stopped, so that the user can set
+    /// breakpoints in the new target.
     fn hit(&mut self, session: &Session, arguments: &str) -> Option<Value> {
         let Hit { plugin_name, breakpoint } = serde_json::from_slice(&unescape(arguments.as_bytes())).ok()?;
         let is_ours =

@@ -28,16 +28,17 @@ pub struct Connection {
     /// The threads that `Hg` and `Hc` have chosen since the last stop.
     thread: Option<ThreadId>,
     thread_to_step: Option<ThreadId>,
-    /// It asked for the target's features, so it is a debugger, and not a script that only sends commands.
+    /// The client has asked for the target's features, so it is a debugger, and not a script that only sends commands.
     is_debugger: bool,
-    /// It has asked about the targets, as a script does before it connects them.
+    /// The client has sent the command `targets`, as a script does before it connects them.
     is_script: bool,
-    /// It has a breakpoint at [`Side::silent_address`].
+    /// The client has a breakpoint at [`Side::silent_address`].
     can_stop_silently: bool,
     discovery: accelerator::Discovery,
     files: Files,
 }
 
+/// Sends text for the debugger to print, in `O` packets.
 fn show(send: Send, text: &[u8]) {
     for piece in text.chunks(TEXT_BYTES) {
         send(frame(format!("O{}", hex::encode(piece)).as_bytes()));
@@ -93,7 +94,8 @@ impl Connection {
             Packet::Continue => Answer::Resume(Resume::default()),
             Packet::Supported(features) => return self.greet(session, text, features),
             Packet::ReadMemory { address, len, space: None } => {
-                // One piece of gdbstub's buffer, which would otherwise go on past a gap.
+                // Ask for no more than gdbstub reads in one piece. Between pieces it would go on past unreadable
+                // memory.
                 let len = len.min(MOST_PACKET_BYTES as u64 / 2).min(u64::MAX - address);
                 standard::answer(session, self.side, thread, format!("m{address:x},{len:x}").as_bytes())
             }

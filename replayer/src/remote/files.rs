@@ -10,11 +10,11 @@ use super::framing::{MOST_PACKET_BYTES, escape};
 use super::packet::number;
 use crate::target::Target;
 
-/// The protocol's own numbers for errors.
+/// The replies for `ENOENT` and `EBADF`.
 const NO_SUCH_FILE: &[u8] = b"F-1,2";
 const BAD_DESCRIPTOR: &[u8] = b"F-1,9";
 
-/// What one debugger has opened. A file keeps its number when it is closed.
+/// The files that one debugger has opened, each numbered by its index. A file keeps its number when it is closed.
 #[derive(Default)]
 pub struct Files(Vec<std::path::PathBuf>);
 

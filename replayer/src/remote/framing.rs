@@ -53,7 +53,7 @@ impl Deframer {
     }
 }
 
-/// `payload` must already be escaped.
+/// Wraps a payload as a packet. The payload must already be escaped.
 pub fn frame(payload: &[u8]) -> Vec<u8> {
     [b"$", payload, format!("#{:02x}", checksum(payload)).as_bytes()].concat()
 }

@@ -38,7 +38,7 @@ pub enum Event {
     Closed(u64),
 }
 
-/// Each for the CPU and for the GPU.
+/// The listening sockets. Each pair has the CPU target's first, and then the GPU target's.
 pub struct Listeners {
     unix: [UnixListener; 2],
     paths: [PathBuf; 2],
@@ -57,6 +57,7 @@ impl Listeners {
     }
 }
 
+/// What the connections to one target need in order to reach the session.
 #[derive(Clone)]
 struct Link {
     /// How many connections there have been.
@@ -152,10 +153,13 @@ impl Link {
         let _ = self.events.send(Event::Opened { connection, side: self.side, gpu_url });
         // However the stream ends, the session only needs to know that it has.
         let _ = self.relay(connection, stream, &mut is_busy).await;
+        // Cut short a motion whose client has gone.
         self.interrupt.fetch_or(is_busy, Ordering::Relaxed);
         let _ = self.events.send(Event::Closed(connection));
     }
 
+    /// Passes a client's packets to the session one at a time, and the replies back. `is_busy` is set while a reply is
+    /// outstanding.
     async fn relay(
         &self,
         connection: u64,

@@ -24,12 +24,13 @@ pub enum Packet<'a> {
     /// Chooses the thread that later packets are about.
     ChooseThread(Option<ThreadId>),
     ChooseThreadToStep(Option<ThreadId>),
-    /// A signal that comes with these is dropped: the program gets those that it got.
+    /// A signal that comes with a step or a continue is dropped: the program gets the signals that it got when
+    /// recorded.
     Step,
     Continue,
     ReverseStep,
     ReadRegister(usize),
-    /// With a number of one of the device's address spaces, or else at a generic address.
+    /// `space` is the number of one of the device's address spaces. Without it, the address is generic.
     ReadMemory {
         address: u64,
         len: u64,
@@ -123,7 +124,7 @@ pub fn number(digits: &str) -> Option<u64> {
     u64::from_str_radix(digits, 16).ok()
 }
 
-/// `None` for any thread, and for all.
+/// Parses a thread's id. Returns `None` for 0 and -1, which mean any thread and all threads.
 fn thread_id(digits: &str) -> Option<ThreadId> {
     match number(digits)?.try_into() {
         Ok(0) | Err(_) => None,

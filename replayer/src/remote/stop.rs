@@ -60,8 +60,8 @@ fn signal_of(reason: &Reason, dialect: Dialect) -> u8 {
     }
 }
 
-/// GDB announces every stop but one at a silent breakpoint. So this gives [`Side::silent_address`] as register `pc_number`,
-/// and the script then has GDB read the real one.
+/// The stop packet that GDB does not announce: a hit of its script's silent breakpoint. It gives
+/// [`Side::silent_address`] as register `pc_number`, and the script then has GDB read the real pc.
 pub fn silent_reply(thread: ThreadId, side: Side, pc_number: usize) -> String {
     let pc = hex::encode(side.silent_address().to_le_bytes());
     format!("T{:02x}thread:{:x};swbreak:;{pc_number:x}:{pc};", libc::SIGTRAP, thread.0)
@@ -115,7 +115,7 @@ pub fn reply(report: &Report, thread: ThreadId, dialect: Dialect) -> String {
 
 /// The reply to LLDB's `jThreadsInfo`. `pc` gives the number and the value of each thread's pc register.
 ///
-/// If the pc were left out, LLDB would go back to that of the last stop, though it has restored another after a call.
+/// Without the pc, LLDB would take that of the last stop, even where it has restored another after a function call.
 pub fn threads_info(report: &Report, pc: impl Fn(ThreadId) -> Option<(usize, Vec<u8>)>) -> String {
     let thread = |thread: &Thread| {
         let mut info = json!({ "tid": thread.id, "name": printable(&thread.name) });

@@ -21,10 +21,10 @@ pub struct Hit {
     id: u32,
     /// The target that the watchpoint belongs to.
     side: Side,
-    /// In hexadecimal, in the program's order whichever way the motion goes. `None` if unavailable.
+    /// The values before and after the access, in hexadecimal, whichever way the motion goes. `None` if unavailable.
     old: Option<String>,
     new: Option<String>,
-    /// The watchpoint is for changes, and this is none.
+    /// The watchpoint stops only for changes, and this access has changed nothing.
     pub is_passed: bool,
 }
 
@@ -65,7 +65,8 @@ impl Span {
         whole(self.len, |into| memory.read_allocated(self.start, into))
     }
 
-    /// The values around the instruction that is next, or else was the last. The track stays where it is.
+    /// The values before and after one instruction: the next if `is_next`, and else the last. The track stays where it
+    /// is.
     fn around(self, track: &mut LaunchTrack, is_next: bool) -> Result<Values> {
         let here = track.step();
         let before = if is_next { here } else { Step(here.0.saturating_sub(1)) };
@@ -129,7 +130,8 @@ impl Session {
         true
     }
 
-    /// One copy or fill may write the memory of several watchpoints. This is the first whose value it changes.
+    /// If a copy or a fill is the cause, the index of the first armed watchpoint whose value it changes. It may write
+    /// the memory of several.
     fn changed_by_copy(&self, cause: &Cause) -> Option<usize> {
         let &Cause::CopyWatch { record: Some(record), .. } = cause else { return None };
         let [old, new] = self.engine.timeline()?.memory_around(record);
@@ -144,13 +146,15 @@ impl Session {
         })
     }
 
-    /// The host's view of pinned memory lags behind a kernel's.
+    /// Whether the CPU target watches pinned memory while a kernel runs. That target does not see the kernel's writes
+    /// until the launch has ended.
     fn is_pinned_in_launch(&self, side: Side, address: u64) -> bool {
         let Some(execution) = self.engine.execution() else { return false };
         let allocation = execution.memory().allocation_at(DeviceAddr(address));
         side == Side::Cpu && allocation.is_some_and(|it| it.kind == AllocationKind::Pinned)
     }
 
+    /// The values around the hit of the armed watchpoint `index`.
     fn values(&mut self, index: usize, scripted: &Scripted, cause: &Cause) -> Values {
         let is_backward = self.run.is_backward();
         let armed = &self.watchpoints.armed[index];
@@ -175,7 +179,7 @@ impl Session {
                 }
             }
         }
-        // Every write makes a stop, so there has been none since the last.
+        // Every write makes a stop, so the value at the last stop is the value on the other side of this write.
         let earlier = armed.value.clone();
         let now = self.watched_value(armed, scripted);
         if is_backward { Values { old: now, new: earlier } } else { Values { old: earlier, new: now } }

@@ -12,7 +12,7 @@ use crate::symbols::shorten;
 
 /// A longer launch is compared with its recording only on request, since that takes a whole run.
 const STEPS_COMPARED_UNASKED: Step = Step(20_000_000);
-/// The same for a launch of a vendor's device, whose steps were not counted.
+/// The same limit in threads, for a launch of a vendor's device, whose steps were not counted.
 const THREADS_COMPARED_UNASKED: u64 = 1 << 22;
 
 const NO_LINES: &str = "[this kernel has no lines or variables; build it with `-G` (nvcc) or `-g` (others), or `-lineinfo` for lines alone]";
@@ -42,6 +42,7 @@ impl Session {
         }
     }
 
+    /// How far a launch can be trusted. The first call for a launch re-executes it.
     pub fn fidelity(&mut self, index: LaunchIndex) -> Result<Fidelity> {
         if let Some(known) = self.fidelity.get(&index) {
             return Ok(known.clone());
@@ -81,7 +82,7 @@ impl Session {
             }
         };
         if is_long && !self.fidelity.contains_key(&index) {
-            // The software device recomputes its own launches exactly, and a vendor's may not.
+            // Even so, say if a vendor's launch starts from recomputed memory that is in doubt.
             let log = self.engine.timeline().filter(|_| record.steps.is_none()).map(|it| it.log());
             match log.map(|log| rewarp_host::on_all_cores(|| log.doubt(record))) {
                 Some(Ok(Some(doubt))) => return doubt.to_string(),

@@ -1,8 +1,9 @@
 //! Spares a debugger the host's libraries while the user works only in Python.
 //!
-//! A debugger stops at each library that is loaded, and reads its symbols. For a framework that takes longer than the
-//! replay. So a run with only Python's breakpoints passes the debugger's own, and at a Python line the list of
-//! libraries grows only by those on the stack. The script asks for the rest when a command needs them.
+//! A debugger keeps an internal breakpoint that stops it at each library that is loaded, and then reads the library's
+//! symbols. For a framework that takes longer than the replay. So if all the user's host breakpoints are in Python, a
+//! run passes the internal ones, and at a Python line the list of libraries grows only by those on the stack. The
+//! script asks for the rest when a command needs them.
 
 use super::Session;
 use crate::symbols::return_addresses;
@@ -14,7 +15,7 @@ impl Session {
         self.run.only_python && !self.triggers.python.is_empty()
     }
 
-    /// Call this at each stop, before the debugger is told of it.
+    /// Decides which libraries the CPU target lists. Call this at each stop, before the debugger is told of it.
     pub(super) fn choose_libraries(&mut self, is_python_line: bool) {
         self.listed_files = None;
         if !is_python_line || !self.is_in_python_only() {

@@ -83,12 +83,13 @@ pub struct Session {
     /// The target that the user is looking at.
     pub side: Side,
     files: GpuFiles,
-    /// The only libraries that the CPU target lists. See `libraries.rs`.
+    /// The only libraries that the CPU target lists, or `None` for all. See `libraries.rs`.
     listed_files: Option<HashSet<PathBuf>>,
     /// Counts the times that the program has stopped.
     stops: u64,
     /// The value of `stops` when the user was last shown the Python line.
     python_shown: u64,
+    /// What each target's debugger has been told, indexed by `Side`.
     views: [report::View; 2],
     run: resume::Run,
     fidelity: HashMap<LaunchIndex, Fidelity>,
@@ -241,6 +242,7 @@ impl Session {
         }
     }
 
+    /// Queues a line, to be shown to the user with the next stop.
     fn note(&mut self, line: impl std::fmt::Display) {
         self.unshown.extend(crate::printable(&line.to_string()).bytes().chain([b'\n']));
     }

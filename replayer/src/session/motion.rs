@@ -26,7 +26,7 @@ use crate::{Error, Result, python};
 pub struct Selection {
     /// If this is `None`, the selection is unchanged and only the conditions are new.
     side: Option<Side>,
-    /// On the CPU and on the GPU.
+    /// The selected thread of the CPU target, and that of the GPU target.
     threads: [ThreadId; 2],
     /// The condition of each device breakpoint, by address.
     conditions: BTreeMap<u64, String>,
@@ -125,7 +125,8 @@ impl Session {
         Ok(())
     }
 
-    /// Makes a motion that passes all breakpoints. If it is refused, there is nothing to settle.
+    /// Makes a motion that passes all breakpoints. `arrival` is the reason to report if it gets where it was sent. If
+    /// it is refused, there is nothing to settle.
     pub fn jump(
         &mut self,
         motion: impl FnOnce(&mut Timeline) -> Result<Cause>,
@@ -155,6 +156,7 @@ impl Session {
         self.stopped(cause, Some(Reason::Step));
     }
 
+    /// Finds where a reverse step of the selected thread ends, and runs back to there or to a trigger on the way.
     fn walk_back(&mut self, kind: StepKind, frame: Frame) -> Result<Cause> {
         let Self { engine, triggers, scratch, symbols, run, thread, side, focus, .. } = self;
         let timeline = engine.timeline_mut()?;

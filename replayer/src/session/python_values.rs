@@ -115,6 +115,7 @@ impl Session {
         let from = self.after_pending_work(&description);
         let in_place = description.copy.as_ref().map(|_| Description { copy: None, ..description.clone() });
         let tensor = self.read_tensor(Side::Cpu, description)?;
+        // The expression may have made a new tensor, which the recorded program never wrote.
         if let Some(in_place) = in_place
             && !self.read_tensor(Side::Cpu, in_place).is_ok_and(|it| it.has_same_elements(&tensor))
         {
@@ -157,6 +158,7 @@ impl Session {
     }
 }
 
+/// The element of a tensor that `py last` or `py origin` is to follow.
 struct Question {
     heading: String,
     tensor: Tensor,

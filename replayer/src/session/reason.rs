@@ -61,7 +61,7 @@ impl Reason {
         Reason::note(StopKind::ReverseStep, "reverse step")
     }
 
-    /// `None` for a motion that has only arrived.
+    /// The reason to report for a cause. Returns `None` for a motion that has only arrived.
     pub fn of(cause: Cause) -> Option<Self> {
         Some(match cause {
             Cause::Arrived => return None,

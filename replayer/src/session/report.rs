@@ -66,6 +66,7 @@ impl Session {
         self.deliver(side, view.pending.or(known).unwrap_or_else(|| self.whereabouts(side)));
     }
 
+    /// The state that a target's debugger should be showing now.
     fn present(&self, side: Side) -> Shown {
         let LaneId { block, thread } = if side == Side::Gpu { self.focus.lane } else { LaneId::default() };
         let warp = self.engine.execution().map_or(0, |execution| thread / execution.warp_size());
@@ -76,6 +77,7 @@ impl Session {
         self.views[side as usize].shown != Some(self.present(side))
     }
 
+    /// Makes the present state, with this reason, the stop that a target's debugger is told of.
     pub(super) fn deliver(&mut self, side: Side, reason: Reason) {
         let (threads, libraries) = self.with_target(side, |target| (target.threads(), target.libraries()));
         let selected = Some(self.selected_thread(side)).filter(|&id| threads.iter().any(|it| it.id == id));

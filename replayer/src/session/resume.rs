@@ -24,7 +24,7 @@ pub struct Resume {
     pub step: Option<ThreadId>,
 }
 
-/// The debugger's breakpoints of one step that are remembered.
+/// At most this many newly set device breakpoints are remembered between two stops.
 const MOST_INSERTED: usize = 64;
 
 /// A motion that one of the script's commands began.
@@ -39,7 +39,7 @@ pub enum Plan {
     },
     /// This lane runs until it leaves the step range.
     Until(LaneId),
-    /// It has ended, wherever the debugger would like to go.
+    /// The motion has ended. A further resume is answered without moving.
     Stay,
 }
 
@@ -49,7 +49,7 @@ pub struct Run {
     pub plan: Option<Plan>,
     /// The debugger is stepping the selected thread of this target by itself, with the script's knowledge.
     pub stepping: Option<Side>,
-    /// It is stepping over lines of the focused lane, in a frame that is this many inlined functions deep.
+    /// The debugger is stepping over lines of the focused lane, in a frame that is this many inlined functions deep.
     pub steps_over: Option<usize>,
     /// The lanes at the breakpoint that the debugger has not been offered, the next one last.
     pub other_hits: Vec<LaneId>,
@@ -63,23 +63,25 @@ pub struct Run {
     is_reversed: bool,
     /// The target to select in the end, where another must judge the stop first.
     pub ends_in: Option<Side>,
+    /// The last launch whose introductory notes the user has been given.
     pub introduced: Option<LaunchIndex>,
     /// The stop is only for the debugger to find new code.
     pub goes_on: bool,
     pub is_at_end: bool,
-    /// See `Selection::only_python`.
+    /// The user has no breakpoint in the host's machine code, so any that is there is the debugger's own.
     pub only_python: bool,
     /// A script settles each motion.
     pub is_scripted: bool,
     /// The user has seen the last stop.
     settled: bool,
-    /// The breakpoint last taken out, and those put in, since the last stop.
+    /// Since the last stop: the breakpoint that the debugger took out last, and the device breakpoints that it put in.
     removed: Option<(Side, u64)>,
     inserted: Vec<CodeAddr>,
     /// Where the debugger took a breakpoint out to step a lane over it.
     lifted_at: Option<Lifted>,
 }
 
+/// The state before a step off a breakpoint. A `continue` that follows the step starts again from here.
 struct Lifted {
     position: Option<Position>,
     lane: LaneId,
@@ -115,7 +117,7 @@ impl Run {
 }
 
 impl Session {
-    /// Afterwards, [`Session::report`] has the answer.
+    /// Answers a debugger's request to continue or to step. Afterwards, [`Session::report`] has the stop to send.
     pub fn resume(&mut self, side: Side, request: Resume, output: Output) {
         if side == Side::Cpu
             && let Some((thread, cause)) = self.engine.call(request.step.is_some(), &self.triggers, output)
@@ -160,7 +162,8 @@ impl Session {
         self.deliver(side, reason);
     }
 
-    /// A debugger steps off a breakpoint before it continues, and insists until the pc has changed.
+    /// Answers a step without moving, by reporting a pc that is one higher. A debugger steps off a breakpoint before it
+    /// continues, and insists until the pc has changed.
     fn pretend_to_step(&mut self, side: Side, thread: ThreadId) {
         let report = &mut self.views[side as usize].report;
         report.reason = Reason::Step;
@@ -172,12 +175,14 @@ impl Session {
         report.is_pretended = true;
     }
 
+    /// Really moves: by the script's plan if there is one, and else as the debugger asks.
     fn obey(&mut self, side: Side, request: Resume, output: Output) {
         let lifted_at = self.run.lifted_at.take();
         if self.run.plan.is_some() {
             return self.follow_plan(output);
         }
         self.run.is_reversed = request.reverse;
+        // During a step, the program's output is kept for the script to show with the stop.
         let mut kept = Vec::new();
         let keeps = self.run.stepping.is_some();
         let output: Output =
@@ -234,7 +239,8 @@ impl Session {
             Side::Gpu if self.engine.execution().is_none() => Ok(Cause::Notice(
                 "no kernel is running, so there is no thread to step; `continue` runs on".into(),
             )),
-            // The breakpoint that is out may be in the range.
+            // A step off a breakpoint makes only one instruction, since a whole line could pass that breakpoint while
+            // it is out.
             Side::Gpu if !is_lifting => self.step_lane(output),
             Side::Gpu => self.engine.advance(Motion::StepLane(self.focus.lane), &self.triggers, output),
         };
@@ -268,6 +274,7 @@ impl Session {
     }
 
     pub(super) fn follow_plan(&mut self, output: Output) {
+        // Set aside the debugger's internal breakpoints for this run. See `libraries.rs`.
         let mut passed = BTreeSet::new();
         if self.is_in_python_only() {
             passed.append(&mut self.triggers.host_breakpoints);
@@ -276,6 +283,7 @@ impl Session {
         self.triggers.host_breakpoints.append(&mut passed);
     }
 
+    /// Moves by `plan` to the next stop. Other lanes that are at the present breakpoint are reported first.
     fn go_on(&mut self, plan: Plan, output: Output) {
         if let Some(lane) = self.run.other_hits.pop() {
             self.focus.lane = lane;

@@ -60,6 +60,7 @@ impl Session {
         Ok(())
     }
 
+    /// Writes the core. A recording with `unwanted` secrets is replayed again without them, and that replay is saved.
     fn write_core(&mut self, file: File, unwanted: &[Secret]) -> Result<()> {
         let signal =
             if let Reason::Signal(signal) = self.report(Side::Cpu).reason { signal } else { libc::SIGSTOP };

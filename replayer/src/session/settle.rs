@@ -29,6 +29,7 @@ pub enum Next {
         reason: String,
         text: String,
         python: PythonStop,
+        /// The CPU target has left libraries out of its list. See `libraries.rs`.
         has_unlisted_libraries: bool,
     },
 }
@@ -38,8 +39,9 @@ pub enum Next {
 pub struct PythonStop {
     /// At a Python line, what to show instead of the interpreter's own frame.
     frame: Option<String>,
+    /// The id of the Python breakpoint that was hit.
     hit: Option<u32>,
-    /// A `continue` among that breakpoint's commands keeps the direction.
+    /// The motion went backward. A `continue` among the breakpoint's commands keeps that direction.
     is_backward: bool,
     /// All Python breakpoints, with what is left of their ignore counts.
     breakpoints: Vec<Breakpoint>,
@@ -49,7 +51,7 @@ pub struct PythonStop {
 #[derive(serde::Serialize)]
 pub struct Selected {
     side: Side,
-    /// On the CPU and on the GPU.
+    /// The thread of the CPU target, and that of the GPU target.
     threads: [ThreadId; 2],
     in_launch: bool,
     /// The CPU target's thread is at a function of a runtime, which has nothing to show.
@@ -126,6 +128,7 @@ impl Session {
             is_backward: self.run.is_backward(),
             breakpoints: Vec::new(),
         };
+        // A command that has not moved must not show the Python line again.
         if std::mem::replace(&mut self.python_shown, self.stops) == self.stops {
             return stop;
         }

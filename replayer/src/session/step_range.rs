@@ -69,7 +69,8 @@ impl Session {
         self.engine.advance(Motion::StepRange(self.focus.lane), &self.triggers, output)
     }
 
-    /// A later step of the same command may come back to the line, and must stop there.
+    /// Drops the step's range if the lane has left it. A later step of the same command may come back to the line, and
+    /// must stop there.
     pub(super) fn forget_step_range_once_left(&mut self) {
         let execution = self.engine.execution();
         self.triggers

@@ -53,9 +53,11 @@ pub struct Armed {
 #[derive(Default)]
 pub struct Watchpoints {
     set: Vec<Watchpoint>,
-    /// Those taken out in this motion. Debuggers put them back, and they must then watch the same block.
+    /// The watchpoints that a debugger has taken out in this motion. When it puts one back, that must watch the same
+    /// block as before.
     pub lifted: Vec<Watchpoint>,
-    /// They last until the script lists others, so also through motions that the debugger makes by itself.
+    /// The script's list of the user's watchpoints. It holds until the script sends another, so also through motions
+    /// that the debugger makes by itself.
     pub scripted: Vec<Scripted>,
     pub armed: Vec<Armed>,
 }
@@ -70,7 +72,7 @@ impl Watchpoint {
         Some(start.wrapping_add(address.wrapping_sub(self.range.start)))
     }
 
-    /// Watches `part` of its range.
+    /// The watches for `part` of its range. Returns `None` if the memory is unavailable.
     fn arm(&self, part: Range<u64>, scripted: Option<Scripted>) -> Option<Armed> {
         let start = self.real_address(part.start)?;
         let end = start.saturating_add(part.end - part.start);
@@ -89,7 +91,8 @@ impl Watchpoint {
 }
 
 impl Watchpoints {
-    /// LLDB rounds a range as hardware would need, so a scripted watchpoint's own bounds are taken.
+    /// Rebuilds `armed` from `set`. LLDB rounds a range as hardware would need, so a scripted watchpoint's own bounds
+    /// are taken.
     fn arm(&mut self) {
         self.armed.clear();
         for watchpoint in &self.set {

@@ -63,6 +63,7 @@ impl<'a> LaneWalk<'a> {
         Ok(Self { track, symbols, subject, here, window: Vec::new(), window_end: here.position })
     }
 
+    /// The level of a frame that is `depth` calls deep. Like a host's stack pointer, it is higher for outer frames.
     pub fn level(depth: u32) -> u64 {
         u64::from(u32::MAX - depth)
     }

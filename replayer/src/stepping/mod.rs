@@ -25,7 +25,7 @@ const LONG_WALK: usize = 5_000;
 pub struct Visit {
     pub position: Position,
     pub pc: u64,
-    /// The level of its frame, which grows toward the outermost.
+    /// The level of its frame, which grows toward the outermost. On the host it is the stack pointer.
     pub level: u64,
 }
 
@@ -128,6 +128,7 @@ fn is_avoided(scope: &Scope) -> bool {
     scope.function.starts_with("std::") || is_toolkits && is_helper_name(&scope.function)
 }
 
+/// Walks back to the last visit outside the inlined function that ends `frame`, and passes over calls.
 fn leave_inlined(walk: &mut dyn Walk, mut visit: Visit, frame: &[Scope]) -> Result<Option<Visit>> {
     loop {
         visit = match walk.previous(visit)? {

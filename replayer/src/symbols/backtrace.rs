@@ -21,6 +21,7 @@ fn with_calls<T>(
     })
 }
 
+/// The CPython that the process has mapped, if any.
 pub fn interpreter(
     process: &dyn Process,
     scratch: &Scratch,
@@ -31,6 +32,7 @@ pub fn interpreter(
     with_calls(process, symbols, &|path| scratch.copy_of(path), |calls| calls.interpreter(files))
 }
 
+/// The functions of PyTorch's autograd, if the process has mapped them.
 pub fn autograd(process: &dyn Process, scratch: &Scratch, symbols: &mut SymbolCache) -> Option<Autograd> {
     let mappings = process.mappings();
     let files = mappings.iter().filter_map(|it| Some((it.path.as_deref()?, it.start.0)));
@@ -66,6 +68,7 @@ pub fn caller_in_python(frames: &[Scope]) -> Option<String> {
     })
 }
 
+/// The frames of return addresses that were saved earlier.
 pub fn frames_of(
     addresses: &[u64],
     process: &dyn Process,

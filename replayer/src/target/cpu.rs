@@ -16,11 +16,11 @@ use crate::scratch::Scratch;
 
 pub struct Cpu<'a> {
     pub engine: &'a dyn Engine,
-    /// The selected one, whose current device a variable's name is for.
+    /// The selected thread. A device variable's name means the copy on this thread's current device.
     pub thread: rewarp_schema::Tid,
     pub scratch: &'a Scratch,
     pub shadow_cache: &'a ShadowCache,
-    /// With `None`, all libraries are listed.
+    /// The only libraries to list, by their recorded paths. With `None`, all are listed.
     pub listed_files: Option<&'a HashSet<PathBuf>>,
 }
 
@@ -108,6 +108,8 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     table
 });
 
+/// Rebuilds the x87 tag word, which has two bits a register, from the one bit that `fxsave` keeps and the register's
+/// value.
 fn tags(fxsave: &[u8; 512]) -> u16 {
     let top = usize::from(fxsave[FXSAVE_STATUS_HIGH] >> 3 & 7);
     let tag = |physical: usize| {

@@ -18,7 +18,7 @@ use rewarp_schema::{DeviceAddr, HostAddr, ModuleId};
 use super::Cpu;
 use crate::symbols::{Pointer, Shadows, Storage, read_regular};
 
-/// By the path that the program mapped.
+/// The shadows of each executable and library, by the path that the program mapped.
 #[derive(Default)]
 pub struct ShadowCache(RefCell<HashMap<PathBuf, Rc<Shadows>>>);
 
@@ -39,9 +39,11 @@ struct Placed {
     real: Real,
 }
 
+/// What a shadow stands for.
 enum Real {
     Variable(ModuleId, DeviceAddr),
-    /// The current device never loads its copy, which therefore is as this module has it at first.
+    /// The current device never loads its own copy of the variable, which so keeps the initial value that this module
+    /// has.
     Initial(ModuleId, DeviceAddr),
     Managed(u64),
     /// The shadow is itself the address of a managed variable.
@@ -142,7 +144,7 @@ impl Cpu<'_> {
         into.len()
     }
 
-    /// Those that overlap `range`.
+    /// The shadows that overlap `range`.
     fn shadows(&self, range: Range<u64>) -> Vec<Placed> {
         if range.is_empty() {
             return Vec::new();
@@ -183,7 +185,8 @@ impl Cpu<'_> {
         }
     }
 
-    /// `None` for a managed variable that has yet to be allocated, whose shadow holds its initial value.
+    /// What a shadow stands for now. `None` for a managed variable that has yet to be allocated, whose shadow holds its
+    /// initial value.
     fn real(&self, storage: &Storage, bias: u64) -> Option<Real> {
         match storage {
             Storage::Device { name, kernels } => Some(self.variable(name, kernels)),
@@ -195,7 +198,8 @@ impl Cpu<'_> {
         }
     }
 
-    /// Static variables of several files may have one name. Each file's kernels tell its module.
+    /// Finds the device variable `name`. Static variables of several source files may have one name, so the `kernels`
+    /// of the shadow's file tell which module is meant.
     fn variable(&self, name: &str, kernels: &[String]) -> Real {
         let modules = self.engine.modules();
         let own_kernels =

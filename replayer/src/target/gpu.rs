@@ -168,7 +168,8 @@ impl<'a> Gpu<'a> {
         Some(LaneId { thread, ..self.focus })
     }
 
-    /// `None` for shared and local memory while no kernel runs.
+    /// The generic address of `address` in one of the lane's address spaces. `None` for shared and local memory while
+    /// no kernel runs.
     pub fn generic(&self, lane: LaneId, space: Space, address: u64) -> Option<u64> {
         match self.engine.execution() {
             Some(execution) => Some(execution.generic(lane, space, address).0),
@@ -196,7 +197,7 @@ impl Target for Gpu<'_> {
         self.engine.modules().triple()
     }
 
-    /// Debuggers tell processes apart by this, and no host process has it.
+    /// Debuggers tell processes apart by their ids, and Linux gives no process one this high.
     fn pid(&self) -> u32 {
         1 << 22
     }

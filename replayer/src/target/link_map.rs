@@ -45,6 +45,7 @@ fn read_elf<T: object::Pod>(process: &dyn Process, array: u64, index: u64) -> Op
     object::from_bytes(&bytes[..len]).ok().map(|(value, _)| *value)
 }
 
+/// The value of one entry of the auxiliary vector.
 pub fn auxiliary(auxv: &[u8], key: u64) -> Option<u64> {
     let words: Vec<u64> = auxv.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
     words.as_chunks().0.iter().find(|[found, _]| *found == key).map(|&[_, value]| value)
@@ -82,7 +83,8 @@ fn first_entry(process: &dyn Process) -> Option<u64> {
     Some(read::<RDebug>(process, debug.d_val.get(LE))?.r_map)
 }
 
-/// A library is known by the file that holds its dynamic section, since its name may be a link or relative.
+/// The process's libraries. Each is known by the file that holds its dynamic section, since its name may be a link or
+/// relative.
 pub fn libraries(cpu: &Cpu) -> Vec<Library> {
     let process = cpu.engine.process();
     let mappings = process.mappings();

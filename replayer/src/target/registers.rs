@@ -6,12 +6,14 @@ use std::fmt::Write;
 pub struct Register {
     pub name: String,
     pub bits: u32,
-    /// GDB knows an architecture by these. Equal ones are adjacent.
+    /// The `<feature>` that holds it, by whose name GDB knows an architecture. The registers of one feature must be
+    /// adjacent.
     pub feature: &'static str,
     pub group: &'static str,
     /// A type that GDB predefines, or `vec128`.
     pub kind: &'static str,
     pub dwarf: Option<u32>,
+    /// LLDB's name for its role, such as `pc` or `fp`.
     pub generic: Option<&'static str>,
 }
 

@@ -15,7 +15,7 @@ pub use element::{ELEMENTS, Element};
 
 use crate::{Error, Result};
 
-/// Of the elements, and of the memory over which they are spread.
+/// The limit on the size of a tensor's elements, and on that of the memory over which they are spread.
 const MOST_BYTES: u64 = 2 << 30;
 const MOST_AXES: usize = 64;
 const NPY_MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
@@ -31,8 +31,8 @@ pub struct Description {
     /// In bytes.
     pub strides: Vec<i64>,
     pub device: String,
-    /// A copy of its memory from the lowest element on, for a tensor that was made by an expression and no longer
-    /// exists.
+    /// A copy of its memory from the lowest element on, to be read in place of the program's. It serves a tensor that
+    /// an expression has made, or one that a core has stored.
     #[serde(skip)]
     pub copy: Option<Vec<u8>>,
 }
@@ -138,6 +138,7 @@ impl Description {
         if rest < Element::named(&self.element)?.bytes as u64 { Some(indices) } else { None }
     }
 
+    /// The offset from `address` of the element with this number, where the last index varies fastest.
     fn offset(&self, mut number: u64) -> i64 {
         let mut offset = 0;
         for (&size, &stride) in self.shape.iter().zip(&self.strides).rev() {
@@ -149,7 +150,7 @@ impl Description {
 }
 
 impl Tensor {
-    /// `read` returns how many bytes were readable.
+    /// Gathers a tensor's elements. `read` fetches memory, and returns how many bytes were readable.
     pub fn read(mut description: Description, read: impl Fn(u64, &mut [u8]) -> usize) -> Result<Self> {
         description.split_complex();
         let unsupported =
@@ -194,7 +195,7 @@ impl Tensor {
             copy.replace(into[..len].to_vec());
             len
         };
-        // Whoever reads it again gets the same error.
+        // An error can be ignored here, since a later read of the description gives the same one.
         let _ = Self::read(description.clone(), keep);
         description.copy = Some(copy.into_inner());
     }

@@ -4,7 +4,7 @@
 use super::Tensor;
 use super::element::Number;
 
-/// How many indices are shown of the last four axes, the last axis first. Of any other axis, one is.
+/// How many indices are shown of the last four axes, the last axis first. Any other axis shows only index 0.
 const CORNER: [u64; 4] = [8, 6, 2, 2];
 
 /// How many elements pass a test, and the first of them.
@@ -81,7 +81,8 @@ impl Tensor {
         }
     }
 
-    /// The part from `axis` on, where the earlier indices make the number `outer`.
+    /// Formats the first few elements along `axis` and the later axes. `outer` is the row-major number of the indices
+    /// before `axis`.
     fn corner(&self, axis: usize, outer: u64, line_break: &str) -> String {
         let shape = &self.description.shape;
         let Some(&size) = shape.get(axis) else { return self.element.show(self.number(outer)) };

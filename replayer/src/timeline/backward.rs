@@ -106,6 +106,7 @@ impl Timeline {
         }
     }
 
+    /// Goes to the host's last trigger after `floor` and before `end`, if there is one.
     fn search_host(&mut self, mut floor: Floor, end: Position, triggers: &Triggers) -> Result<Option<Cause>> {
         let is_empty = matches!(floor, Floor::Call(event) if event >= end.event());
         if is_empty || !triggers.concern_host() && triggers.python.is_empty() {
@@ -147,7 +148,7 @@ impl Timeline {
         Ok(Some(cause))
     }
 
-    /// False only if the launch runs to its end with no hit. Most launches on a long search do.
+    /// Runs a launch once, to see whether it may hit one of `watches`. Most launches on a long search hit none.
     fn hits_watch(&mut self, index: LaunchIndex, watches: &[isa::Watch]) -> Result<bool> {
         self.enter(index, Step(0))?;
         if !self.is_running() {
@@ -157,7 +158,8 @@ impl Timeline {
         Ok(stop != isa::Stop::Finished)
     }
 
-    /// Searches the steps after `floor` and before `end`.
+    /// Goes to a launch's last trigger after step `floor` and before step `end`. With no floor, the launch's start may
+    /// be the trigger.
     fn search_launch(
         &mut self,
         index: LaunchIndex,

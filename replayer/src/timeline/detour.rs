@@ -12,11 +12,13 @@ use crate::{Error, Result};
 
 const PAGE: u64 = 4096;
 const MOST_BYTES: u64 = 256 << 20;
-/// Below the stack pointer: the bytes that a function may use, and the most that a debugger's call frame takes.
+/// How many bytes below the stack pointer the thread's own function may be using.
 const RED_ZONE: u64 = 128;
+/// The most stack that a debugger takes to set up a call.
 const FRAME_BYTES: u64 = 1 << 16;
 
-/// Debuggers keep the memory that they allocate across motions, so it is kept here, and put into each copy.
+/// The state of a debugger's calls. Debuggers expect the memory that they allocate to outlast a motion, so it is kept
+/// here, and put into each copy.
 #[derive(Default)]
 pub struct Detour {
     allocations: Vec<Allocation>,
@@ -87,7 +89,8 @@ impl Detour {
         }
     }
 
-    /// The program's own data cannot be changed, except by a call. The free part of a stack can.
+    /// Writes for the debugger: to its own allocations, to the free part of a stack, or anywhere while a call is in
+    /// progress. Any other write is refused.
     pub fn write(&mut self, machine: &mut Machine, at: HostAddr, bytes: &[u8]) -> Result<()> {
         let own = self.allocations.iter_mut().find_map(|allocation| {
             let offset = allocation.offset_of(at)?;

@@ -85,6 +85,7 @@ impl Engine for Timeline {
     }
 
     fn device_memory(&self) -> Result<DeviceMemory> {
+        // A stop among the copies of one call shows the memory as of that copy.
         if let Some(count) = self.time_at(self.position()).records {
             return Ok(self.log.confirmed_memory(count));
         }

@@ -68,9 +68,11 @@ impl Timeline {
     ) -> Result<Option<Cause>> {
         let origin = self.position();
         let mut marks = marks(self, triggers, origin.event()..=last);
+        // After a stop among the copies of one call, the earlier copies are done.
         if let Some(past) = self.time_at(origin).records {
             marks.retain(|mark| mark.record >= past);
         }
+        // First finish the launch that the position is in.
         if let Some(launch) = self.launch().cloned() {
             let is_marked = marks.iter().any(|mark| mark.record == launch.record);
             if is_marked && let Some(cause) = self.finish_launch(triggers, false)? {
@@ -109,7 +111,8 @@ impl Timeline {
                             && self.launch_after(next.event, next.record) == next_launch
                     });
                     if is_followed {
-                        // The next position lies past that other write.
+                        // The next position lies past another watched write. So stay at the position before both, and
+                        // let `note_stop` record how far the copies have got.
                         self.go_before_record(mark.event, mark.record)?;
                     } else if let Some(next) = next_launch {
                         self.enter(next, Step(0))?;
@@ -131,6 +134,8 @@ impl Timeline {
         let origin = self.host.now();
         let is_at_call = self.is_at_call();
         let mut stop = python::run(&mut self.host, &triggers.python, &goal, output);
+        // Pass a hit that comes only from the runtime handing a kernel's write to the host. The launch has reported
+        // that write.
         if let Ok(Halt::Host(Stop::Watch { watch })) = stop
             && is_at_call
             && self.host.now().event.0 == origin.event.0 + 1

@@ -22,7 +22,7 @@ const SLICE_TICKS: u64 = 4_000_000;
 const SLICE_EVENTS: u64 = 1_000;
 /// While an interpreter may be about to be loaded, a run pauses this often. Python takes more events to start.
 pub const DISCOVERY_EVENTS: u64 = 16;
-/// A seek drops no more checkpoints once it is this near its goal.
+/// A seek saves no more checkpoints once it is this near its goal.
 const NEAR_TICKS: u64 = 100_000;
 /// A long run spends about one part in this many on making checkpoints.
 const CHECKPOINT_SHARE: u32 = 20;
@@ -60,7 +60,7 @@ pub struct HostTrack {
     /// Whether a seek may start from one of the trace's keyframes.
     pub uses_keyframes: bool,
     pub python: CodeIndex,
-    /// For the tensors in Python's expressions.
+    /// The device's records, from which Python's expressions read their tensors.
     pub log: Rc<DeviceLog>,
 }
 
@@ -68,6 +68,7 @@ fn no_host() -> Error {
     Error::refused("this trace holds one launch, and nothing of the host")
 }
 
+/// An estimate, in ticks, of the cost of replaying from the start to `moment`.
 fn work(moment: Moment) -> u64 {
     moment.ticks.0.saturating_add(moment.event.0.saturating_mul(SLICE_TICKS / SLICE_EVENTS))
 }
@@ -251,7 +252,7 @@ impl HostTrack {
         }
     }
 
-    /// Stops later than `moment` if the recording has no such moment.
+    /// Goes to `moment`, or to a later one if the recording has no such moment.
     pub fn seek(&mut self, moment: Moment) -> Result<()> {
         self.rewind(|saved| saved <= moment)?;
         self.approach(moment.ticks)?;

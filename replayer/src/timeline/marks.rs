@@ -28,7 +28,8 @@ pub enum MarkKind {
     /// A call to stop at, with its description. It comes before all else of its event.
     Call(String),
     Launch(LaunchIndex),
-    /// A launch that left watched memory as it was, or that has no code. [`Timeline::reaches_watch`] decides.
+    /// A launch that left watched memory as it was, or that has no code. [`Timeline::reaches_watch`] decides whether it
+    /// must be run.
     QuietLaunch(LaunchIndex),
     /// A copy, a fill or an initial value, in watched device memory.
     Write(isa::Watch),
@@ -174,7 +175,7 @@ impl Timeline {
         if pointers.clone().any(|pointer| watched.iter().any(|allocation| allocation.holds(pointer, 0))) {
             return Ok(true);
         }
-        // A short launch on a large buffer is sooner run than that buffer is searched for pointers.
+        // It is quicker to run a short launch than to search its large buffer for pointers.
         let largest = pointers.filter_map(|pointer| Some(memory.allocation_at(pointer)?.size)).max();
         if launch.steps.is_some_and(|steps| steps.0 < largest.unwrap_or(0) / SEARCHED_BYTES_PER_STEP) {
             return Ok(true);

@@ -29,7 +29,7 @@ use crate::position::{AFTER_LAUNCH, Destination, Position};
 use crate::python::CodeIndex;
 use crate::{Error, Result};
 
-/// A seek to this ends with the launch.
+/// A step so high that a seek to it runs the launch as far as it goes.
 const LAST_STEP: Step = Step(AFTER_LAUNCH.0 - 1);
 
 pub struct Timeline {
@@ -42,10 +42,11 @@ pub struct Timeline {
     /// The launch last re-executed. It is kept when left, since users often come back.
     track: Option<LaunchTrack>,
     entered: Option<Entered>,
-    /// The last moment before the event that the host was last put at.
+    /// The moment that `go_to_call` last found, which spares the next call for that event a search.
     call: Option<Moment>,
     /// The last stop, if it lies among the copies and fills of one call, and so between two positions.
     among_records: Option<Time>,
+    /// How many checkpoints a launch may keep.
     checkpoints: usize,
     interrupt: Arc<AtomicBool>,
 }
@@ -143,7 +144,8 @@ impl Timeline {
         matches!(self.entered, Some(Entered { phase: Phase::Running, .. }))
     }
 
-    /// For moving within the launch. From its end, this goes back to just after its last instruction.
+    /// The launch's track, for moving within it. From the launch's end, this goes back to just after its last
+    /// instruction.
     pub fn launch_track(&mut self) -> Result<&mut LaunchTrack> {
         let entered = self.entered.as_ref().ok_or_else(no_kernel)?;
         if matches!(entered.phase, Phase::After) {
@@ -155,7 +157,7 @@ impl Timeline {
         self.track.as_mut().ok_or_else(no_kernel)
     }
 
-    /// For moving on the host. From inside a launch, this goes back to the call that made it.
+    /// The host's track, for moving on the host. From inside a launch, this goes back to the call in which it ran.
     pub fn host_track(&mut self) -> Result<&mut HostTrack> {
         self.machine()?;
         self.bring_host()?;
@@ -217,6 +219,7 @@ impl Timeline {
         Ok(self.host.now())
     }
 
+    /// Puts the host at the call in which the present launch ran, if the position is in a launch.
     fn bring_host(&mut self) -> Result<()> {
         match self.launch() {
             Some(record) => self.go_to_call(record.event).map(drop),
@@ -249,7 +252,8 @@ impl Timeline {
         self.enter(launch, LAST_STEP).map(|stop| cause_of(stop, &[]))
     }
 
-    /// A destination that the recording does not hold is refused, and the position stays.
+    /// Goes to `destination`, past all triggers. One that the recording does not hold is refused, and the position
+    /// stays.
     pub fn go(&mut self, destination: Destination) -> Result<Cause> {
         let origin = self.position();
         match self.try_to_go(destination)? {

@@ -69,12 +69,14 @@ impl Timeline {
         Ok(Time { position: self.position(), records: Some(record) })
     }
 
-    /// The time at `position`. At that of the last stop, it may be later than the position itself.
+    /// The time at `position`. If the last stop was at this position, among the copies of one call, the time also
+    /// counts the copies that were done.
     pub fn time_at(&self, position: Position) -> Time {
         self.among_records.filter(|time| time.position == position).unwrap_or(position.into())
     }
 
-    /// Call this when a motion has ended. A stop at a copy or a fill is just after it, or going backward just before.
+    /// Remembers how many device records lie before a stop at a copy or a fill. Going forward the stop is just after
+    /// that record, and going backward just before. Call this when any motion has ended.
     pub fn note_stop(&mut self, cause: &Cause, is_backward: bool) {
         self.among_records = None;
         let &Cause::CopyWatch { record: Some(record), .. } = cause else { return };

@@ -38,7 +38,8 @@ impl Follower<'_> {
         Ok(frame.instruction != old)
     }
 
-    /// The interpreter has just read the bytecode at `fetched`.
+    /// Steps on until the frame shows the line of the bytecode at `fetched`, which the interpreter has just read.
+    /// Returns why to stop there, if there is a reason.
     ///
     /// The compiler may have moved that read ahead of the store for the instruction before. So there may be two
     /// stores to wait for, and another probe may be hit on the way.

@@ -17,6 +17,7 @@ use crate::Result;
 use crate::engine::{Cause, Output};
 use crate::timeline::{DISCOVERY_EVENTS, Floor, HostTrack, at_breakpoint};
 
+/// Why a run has stopped: for the host's own goal, or at a Python line.
 pub enum Halt {
     Host(Stop),
     Line(Cause),
@@ -70,7 +71,8 @@ pub fn run(host: &mut HostTrack, triggers: &Triggers, goal: &Goal, output: Outpu
     }
 }
 
-/// With `None`, there is an interpreter now, or there never will be.
+/// Runs until the process has mapped an interpreter, if the trace has one. Returns the stop if `goal` ends the run
+/// first.
 fn run_to_interpreter(host: &mut HostTrack, goal: &Goal, output: Output) -> Result<Option<Stop>> {
     while host.python.awaits_interpreter() {
         let pause = EventIndex(host.now().event.0 + DISCOVERY_EVENTS);

@@ -135,8 +135,8 @@ impl<'a> Armed<'a> {
         }
     }
 
-    /// Probes all lines of `code` but the one that its frame is on, which so runs at full speed however long it
-    /// loops.
+    /// Probes all lines of `code` except the line that its frame is on. So that line runs at full speed, however long
+    /// it loops.
     fn add_other_lines(&mut self, step: &Step, code: &Code) {
         let innermost = self.frames.iter().find(|frame| frame.code.is_same_as(code));
         let current = if step.stops_at_return { None } else { innermost.and_then(Frame::exact_line) };

@@ -2,6 +2,7 @@
 //!
 //! gdbstub has no hook for LLDB's packets or stop keys, so it is handed one packet at a time, and keeps no state.
 
+// Writes the `support_*` methods by which gdbstub learns of an extension. With `where`, only that target has it.
 macro_rules! supports {
     ($($method:ident -> $operations:ty $(where $side:path)?;)*) => {$(
         fn $method(&mut self) -> Option<$operations> {
@@ -37,7 +38,7 @@ pub enum Answer {
     Resume(Resume),
 }
 
-/// `thread` is the one that the packet is about.
+/// Has a fresh gdbstub answer one packet, which is about `thread`.
 pub fn answer(session: &mut Session, side: Side, thread: ThreadId, packet: &[u8]) -> Answer {
     let mut stub = Stub { session, side, thread, resume: Resume::default() };
     let mut written = Vec::new();
