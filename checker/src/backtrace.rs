@@ -82,6 +82,7 @@ impl<'a> Replay<'a> {
         })
     }
 
+    /// The current thread's registers from which its stack is unwound.
     fn unwinding(&self) -> Option<Unwinding> {
         let registers = self.machine.registers(self.machine.current_thread()).ok()?.general;
         Some(Unwinding { pc: registers.rip, sp: registers.rsp, fp: registers.rbp })

@@ -89,7 +89,7 @@ impl<'a> Boundaries<'a> {
     }
 }
 
-/// The draft for a NaN or an infinity that the launch has draft_for_special. `what` and `outcome` are parts of its message.
+/// The draft for a NaN or an infinity that the launch has made. `what` and `outcome` are parts of its message.
 fn draft_for_special(boundary: &Boundary<'_>, special: &Special, what: &str, outcome: &str) -> Draft {
     let launch = boundary.launch;
     let kernel = without_template_arguments(&launch.name);
@@ -105,7 +105,7 @@ fn draft_for_special(boundary: &Boundary<'_>, special: &Special, what: &str, out
     draft
 }
 
-/// If the launch was given a known infinity, returns where that was draft_for_special. Infinities that the launch has overwritten
+/// If the launch was given a known infinity, returns where that was made. Infinities that the launch has overwritten
 /// are removed from `known`.
 fn inherited_infinity(boundary: &Boundary<'_>, known: &mut Knowledge) -> Result<Option<Spot>, LogError> {
     let mut inherited = None;

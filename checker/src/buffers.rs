@@ -12,8 +12,8 @@ use rewarp_schema::device::MemoryKind;
 
 use crate::draft::{Draft, Place};
 
-/// Device memory, and the windows of shared and local memory.
-/// It begins below the first buffer by as much as a 32-bit index that has wrapped can reach.
+/// The addresses of device memory, and of the windows of shared and local memory. The range begins below the first
+/// buffer, by as much as a 32-bit index that has wrapped can reach.
 const DEVICE_ADDRESSES: Range<u64> = 0x2000_0000_0000 - (1 << 36)..0x3800_0000_0000;
 /// Where a process can have memory. Anything lower is a null pointer with an offset.
 const HOST_ADDRESSES: Range<u64> = 0x1_0000..1 << 47;
@@ -28,7 +28,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// Says where an address lies in the buffer, and where that came from.
+    /// Adds to `draft` the offset of `address` in the buffer, and the calls that allocated and freed the buffer.
     pub fn mention(&self, draft: &mut Draft, address: u64) {
         let offset = address.wrapping_sub(self.bytes.start) as i64;
         let size = self.bytes.end - self.bytes.start;
@@ -66,7 +66,7 @@ impl Buffers {
         self.by_start.insert(buffer.bytes.start, buffer);
     }
 
-    /// Returns the buffer's bytes.
+    /// Marks the buffer at `start` as freed by `event`, and returns its bytes.
     pub fn free(&mut self, start: u64, event: EventIndex) -> Option<Range<u64>> {
         let buffer = self.by_start.get_mut(&start)?;
         buffer.freed = Some(event);

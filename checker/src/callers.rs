@@ -139,6 +139,7 @@ fn follow(graph: &mut Graph, host: &mut Replay<'_>, call: EventIndex) -> Result<
     }
 }
 
+/// If `frames` are of a backward pass, returns the user's line of the forward pass that they belong to.
 fn forward_line(graph: &Graph, host: &Replay<'_>, frames: &[Frame]) -> Option<Frame> {
     if !is_in_backward_pass(frames.iter().map(|frame| frame.function.as_str())) {
         return None;

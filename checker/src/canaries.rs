@@ -1,4 +1,4 @@
-//! Replays the host, to learn exactly which words of some zeros it never wrote.
+//! Replays the host, to tell the zeros that it wrote from those that new memory began with.
 //!
 //! A write of zeros over zeros leaves no sign. So the replay puts a *canary* value in each word, and later looks where
 //! that has survived. A program that reads the words first may then diverge, and no more is learned from it.
@@ -23,7 +23,7 @@ pub struct Zeros {
     pub events: Range<EventIndex>,
 }
 
-/// In the order of what happens at one event.
+/// What the replay does at an event. `Look` sorts first, since it comes before the event and `Plant` comes after.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Task {
     Look,
@@ -42,7 +42,7 @@ pub fn add_equal(words: &[Word], start: u64, wanted: Word, found: &mut Ranges) {
     }
 }
 
-/// The words of each of `all` that the host is known not to write between its events.
+/// For each of `all`, returns the words that the host is known not to write between its two events.
 pub fn unwritten(log: &DeviceLog, all: &[&Zeros]) -> Result<Vec<Ranges>, Error> {
     let mut found = vec![Ranges::default(); all.len()];
     let mut tasks = Vec::new();
@@ -69,7 +69,7 @@ pub fn unwritten(log: &DeviceLog, all: &[&Zeros]) -> Result<Vec<Ranges>, Error> 
     Ok(found)
 }
 
-/// Each run, in pieces of a size that can be copied.
+/// Cuts `bytes` into pieces that are small enough to copy. Each is an address and a length.
 fn pieces(bytes: &Ranges) -> impl Iterator<Item = (HostAddr, usize)> {
     bytes.iter().flat_map(|run| {
         let end = run.end;
@@ -84,13 +84,14 @@ fn fill(host: &mut Replay<'_>, bytes: &Ranges, word: Word) -> Result<(), Error> 
     Ok(())
 }
 
+/// Replays to just after `event`, and puts the canary in `bytes`.
 fn plant(host: &mut Replay<'_>, event: EventIndex, bytes: &Ranges) -> Result<(), Error> {
     let just_after = Moment { event: EventIndex(event.0 + 1), ..Moment::default() };
     host.run(&Goal { until: Some(just_after), ..Goal::default() })?;
     fill(host, bytes, CANARY)
 }
 
-/// Returns the words that still hold the canary, and makes them zeros again.
+/// Replays to just before `event`. Returns the words that still hold the canary, and makes them zeros again.
 fn look(host: &mut Replay<'_>, event: EventIndex, bytes: &Ranges) -> Result<Ranges, Error> {
     let mut survivors = Ranges::default();
     if host.go_to(event)? {

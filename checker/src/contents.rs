@@ -9,7 +9,7 @@ use rewarp_api::check::{Knowledge, Ranges};
 use rewarp_schema::device::{Action, MemoryKind, Region};
 use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex};
 
-/// A region of more rows than this counts as holding its gaps too.
+/// A region of more rows than this is taken as one range, with the space between its rows.
 const MAX_ROWS: u64 = 1 << 22;
 
 /// Bytes that begin or cease to count as written.

@@ -25,6 +25,7 @@ const LEAST_GAP_BYTES: u64 = 32;
 /// In a copy of at least this size, a small gap that is the only one is unlikely to be padding.
 const LEAST_ARRAY_BYTES: u64 = 128;
 const MAX_GAPS_OF_A_COPY: usize = 16;
+/// Stands for the end of the run.
 pub const NEVER: EventIndex = EventIndex(u64::MAX);
 
 #[derive(Default)]
@@ -34,7 +35,8 @@ pub struct Downloads {
     drafts: Vec<Draft>,
 }
 
-/// For one of `count` gaps among `total` bytes. `None` if it may be padding.
+/// Decides which reads of `gap` are mistakes. It is one of `count` gaps in a copy or a buffer of `total` bytes. Returns
+/// `None` if it may be padding, and so is not to be watched.
 fn reads_that_count(gap: &Range<u64>, count: usize, total: u64) -> Option<Reads> {
     let size = gap.end - gap.start;
     if size >= LEAST_GAP_BYTES || size == total {
@@ -47,7 +49,7 @@ fn reads_that_count(gap: &Range<u64>, count: usize, total: u64) -> Option<Reads>
 }
 
 impl Downloads {
-    /// Notes the end of a managed buffer at the event `end`.
+    /// Watches the parts of a managed buffer that the device has never used, up to `end`, the event that frees it.
     pub fn add_managed(&mut self, buffer: &Buffer, fresh: &Fresh, end: EventIndex) {
         let total = buffer.bytes.end - buffer.bytes.start;
         let gaps: Vec<_> = fresh.unused(buffer.bytes.clone()).collect();

@@ -10,7 +10,8 @@ use rewarp_schema::EventIndex;
 
 use crate::draft::{Draft, Place};
 
-/// The last call that found no memory. It is no mistake if the program clears the error, and then gets memory.
+/// The last allocation that failed for lack of memory. It is no mistake if the program clears the error, and a later
+/// allocation succeeds.
 struct Refusal {
     /// The index of its draft in [`Failures::drafts`].
     index: usize,

@@ -28,18 +28,18 @@ use crate::uses::Use;
 const MAX_RUNS: usize = 4096;
 const WORD_BYTES: u64 = size_of::<Word>() as u64;
 
-/// The host's memory that fresh bytes are, or are a copy of.
+/// Where some fresh bytes come from. They are either managed or pinned memory itself, or a copy of it on the device.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Source {
-    /// What leads from their address to the host's, with wrapping.
+    /// Adding this to their address, with wrapping, gives the host's address. It is 0 unless they are a copy.
     shift: u64,
-    /// The call that allocated it, or that copied unwritten bytes there.
+    /// The call that allocated the host's memory, or that copied unwritten bytes into it.
     since: EventIndex,
-    /// The call in which it was copied to the device, if it was.
+    /// The call in which the host's memory was copied to the device, if it was.
     copied: Option<EventIndex>,
 }
 
-/// Zeros that a launch is the first to use.
+/// Zeros in fresh memory that a launch has read. Only a replay can tell whether the host wrote them.
 struct Doubtful {
     launch: LaunchIndex,
     shift: u64,
@@ -48,6 +48,7 @@ struct Doubtful {
 
 #[derive(Default)]
 pub struct Fresh {
+    /// The bytes that are fresh now.
     sources: RangeMap<u64, Source>,
     doubtful: Vec<Doubtful>,
 }
@@ -94,6 +95,7 @@ impl Fresh {
         }
     }
 
+    /// The fresh parts of `bytes`, each with its source.
     fn parts(&self, bytes: Range<u64>) -> impl Iterator<Item = (Range<u64>, Source)> {
         let Range { start, end } = bytes;
         self.sources.overlapping(bytes).map(move |(part, &it)| (part.start.max(start)..part.end.min(end), it))
@@ -104,7 +106,8 @@ impl Fresh {
         self.parts(buffer).map(|(bytes, source)| (bytes, source.since))
     }
 
-    /// Follows a copy that ran during `event`. One to memory that `is_device_only` takes the freshness along.
+    /// Follows a copy that ran during `event`. Neither side is fresh afterward, unless the target `is_device_only`,
+    /// which means out of the host's reach. Then the target is fresh wherever the source was.
     pub fn copy(&mut self, from: &Region, to: &Region, event: EventIndex, is_device_only: bool) {
         if self.sources.is_empty() {
             return;
@@ -155,8 +158,8 @@ impl Fresh {
         Ok(())
     }
 
-    /// Replays the host to find which of those zeros it never wrote, and checks their launches again with them
-    /// unwritten.
+    /// Replays the host to find which doubtful zeros it never wrote. Each launch that read any is checked again, with
+    /// those bytes marked as unwritten.
     pub fn find_unwritten(
         self,
         log: &DeviceLog,

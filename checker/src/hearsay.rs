@@ -15,9 +15,11 @@ use rewarp_schema::{DeviceRecord, EventIndex, HostAddr, Tid};
 use crate::backtrace::Replay;
 use crate::error::Error;
 
-/// Each probe copies all of the program's writable memory twice. So there are few, and only of small programs.
+/// A *probe* is one replay to find how long a thread is deaf. It copies all of the program's writable memory twice. So
+/// there are few probes, and only of small programs.
 const MAX_PROBES: usize = 16;
 const MAX_MEMORY: u64 = 256 << 20;
+/// How many events are searched after a wait, or for the start of a callback.
 const MAX_EVENTS: u64 = 4096;
 const MAX_WATCHES: usize = 1024;
 /// A wait for no operation leaves no record but its call.
@@ -46,16 +48,17 @@ pub struct Deafness {
 /// When the host learns that some operations are over.
 #[derive(Clone, Copy)]
 pub struct Tidings {
-    /// From here on, all threads may know, but for the `deaf` one.
+    /// From this event on, every thread may know, except the thread in `deaf`.
     pub since: EventIndex,
     pub deaf: Option<Deafness>,
 }
 
 pub struct Hearsay<'a> {
     log: &'a DeviceLog,
+    /// The replay for probes, which is started at the first of them.
     host: Option<Replay<'a>>,
     probes_left: usize,
-    /// The last thread to call the runtime, and the last other one.
+    /// The last two different threads to have called the runtime, the latest first.
     callers: [Option<Tid>; 2],
     last_callback_end: EventIndex,
 }
@@ -72,12 +75,13 @@ impl<'a> Hearsay<'a> {
         }
     }
 
-    /// For the record of a wait, which is at `index`.
+    /// Works out when each thread may know of a wait. Its `record` is at `index` in the log.
     pub fn of_wait(&mut self, index: usize, record: &DeviceRecord) -> Tidings {
         self.tidings(index, record, record.event)
     }
 
-    /// For the record of a callback, which is at `index`. A callback may tell the program as soon as its thread runs.
+    /// Like `of_wait`, for a callback. Its record is written when it returns, but it may tell the program as soon as
+    /// its thread runs.
     pub fn of_callback(&mut self, index: usize, record: &DeviceRecord, submitted: EventIndex) -> Tidings {
         let earliest = submitted.max(std::mem::replace(&mut self.last_callback_end, record.event));
         let mut events = (earliest.0..record.event.0).take(MAX_EVENTS as usize).map(EventIndex);
@@ -94,7 +98,8 @@ impl<'a> Hearsay<'a> {
         Tidings { since, deaf }
     }
 
-    /// Looks at the last other thread to have called the runtime.
+    /// Finds how long one thread stays deaf to the wait in `record`. That thread is the last to have called the
+    /// runtime, apart from the waiter. Returns `None` if it may know at once, or if that cannot be ruled out.
     fn deafness(
         &mut self,
         index: usize,
@@ -125,6 +130,7 @@ impl<'a> Hearsay<'a> {
             until: Some(Moment { event: silence.start, ..Moment::default() }),
             ..Goal::default()
         })?;
+        // Other threads have run since the wait, and any word that they changed may carry the news.
         let Some(watches) = changes(host, &before) else { return Ok(None) };
         host.run(&Goal { before_event: Some(silence.end), watches: &watches, ..Goal::default() })?;
         Ok(Some(Deafness { thread, until: host.machine.now() }))
@@ -144,7 +150,8 @@ impl<'a> Hearsay<'a> {
         later.find(|it| may_tell(it)).map_or(last, |it| it.event)
     }
 
-    /// Among `events`, the first of `thread` and those that follow it at once, for as long as they bring it no news.
+    /// The span of `events` in which `thread` runs and hears nothing. It begins at that thread's first event, and ends
+    /// at an event of another thread or one that may bring news.
     fn silence(&self, thread: Tid, events: Range<EventIndex>) -> Result<Range<EventIndex>, Error> {
         let mut start = None;
         let mut end = events.end;
@@ -177,14 +184,14 @@ fn writable_memory(host: &Replay<'_>) -> Option<Vec<(HostAddr, Vec<u8>)>> {
     Some(mappings.iter().map(|it| (it.start, contents(host, it.start, it.len as usize))).collect())
 }
 
-/// What cannot be read counts as zeros.
+/// Reads the program's memory. What cannot be read counts as zeros.
 fn contents(host: &Replay<'_>, start: HostAddr, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     host.machine.read(start, &mut bytes);
     bytes
 }
 
-/// Watches for reads of the words that are no longer as `before`. `None` if they are too many.
+/// Makes watchpoints for reads of the words that differ from `before`. Returns `None` if there would be too many.
 fn changes(host: &Replay<'_>, before: &[(HostAddr, Vec<u8>)]) -> Option<Vec<Watch>> {
     const WORD: usize = 4;
     let mut watches = Vec::<Watch>::new();

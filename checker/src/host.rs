@@ -23,7 +23,7 @@ use crate::windows::{Window, Windows};
 const MAX_RACES: usize = 200;
 /// The same limit for hits that turn out to be no race.
 const MAX_HARMLESS_HITS: usize = 20_000;
-/// An instruction and its caller tell one racing access from another, as for `memcpy`.
+/// How many frames identify a racing access. The caller is included, so that different calls of `memcpy` count apart.
 const IDENTIFYING_FRAMES: usize = 2;
 
 /// Why races may be missing.
@@ -69,8 +69,9 @@ struct Search<'a> {
     waiting: Vec<&'a Window>,
     open: Vec<&'a Window>,
     drafts: &'a mut Drafts,
-    /// The accesses that have been found in a race.
+    /// The return addresses of each access that has been reported, so that none is reported twice.
     racing: HashSet<Vec<u64>>,
+    /// For each instruction that has hit a watchpoint, whether it is a string function's vector load.
     scans: HashMap<HostAddr, Option<Scan>>,
     gap: Option<Gap>,
 }
@@ -208,7 +209,7 @@ pub fn bytes_written(effect: &Effect) -> Option<Range<u64>> {
     }
 }
 
-/// The host may not touch what the device writes, nor write what it reads.
+/// The watchpoints for these windows. The host may not touch what the device writes, nor write what it reads.
 fn watches(open: &[&Window]) -> Vec<Watch> {
     let mut watches = Vec::new();
     for device_writes in [true, false] {

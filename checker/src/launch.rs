@@ -22,7 +22,7 @@ pub struct Review {
     pub drafts: Vec<Draft>,
     pub uses: Vec<Use>,
     pub counts: Counts,
-    /// The memory whose earlier contents it used.
+    /// The memory whose earlier contents the launch used.
     pub inherited: Ranges,
     /// Why it is not checked in full, if it is not.
     pub gap: Option<String>,

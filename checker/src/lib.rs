@@ -87,7 +87,7 @@ fn ask_host(
 
 /// How far a check has come.
 pub enum Progress<'a> {
-    /// One more launch has been passed.
+    /// One more launch has been dealt with, whether or not it could be checked.
     Launch,
     /// A kernel has made a new mistake. The report adds the host's calls and later occurrences.
     Found(&'a Finding),

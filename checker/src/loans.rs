@@ -20,7 +20,7 @@ use crate::draft::{Draft, Drafts, Place, Remark};
 use crate::error::Error;
 use crate::host::Gap;
 
-/// Each call of `free` costs a stop, for as long as a graph holds memory of the heap.
+/// The search is given up after this many stops. Each call of `free` costs one, while a graph holds heap memory.
 const MAX_STOPS: usize = 1 << 20;
 /// The C library keeps the size of a block in the word before it, with flags in the low bits. It counts that word too.
 const SIZE_BYTES: u64 = 8;
@@ -35,9 +35,9 @@ struct Loan {
 
 #[derive(Default)]
 pub struct Loans {
-    /// The latest call that took each range.
+    /// For each range of memory, the latest call that built a graph's copy with its address.
     borrowed: HashMap<Range<u64>, EventIndex>,
-    /// The last launch that used what a call took.
+    /// For each such call and range, the last launch of a graph that used the range.
     launched: HashMap<(EventIndex, Range<u64>), EventIndex>,
 }
 

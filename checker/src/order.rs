@@ -14,7 +14,7 @@ use std::rc::Rc;
 use rewarp_schema::device::Operation;
 use rewarp_schema::{EventIndex, OperationId, StreamId};
 
-/// A clock that differs from its base in more chains gets a base of its own.
+/// A clock that differs from its base in more than this many chains gets a base of its own.
 const MAX_RECENT: usize = 16;
 
 /// Operations of which each comes after the last. They need not be of one stream.
@@ -28,6 +28,7 @@ type Marks = BTreeMap<Chain, OperationId>;
 #[derive(Default)]
 struct Base {
     marks: Marks,
+    /// The host has waited for an operation with this base, so another wait need not go through these marks.
     is_awaited: Cell<bool>,
 }
 
@@ -36,6 +37,7 @@ struct Base {
 pub struct Clock {
     submitted: EventIndex,
     base: Rc<Base>,
+    /// The marks that are later than those of the base.
     recent: Marks,
 }
 
@@ -78,6 +80,7 @@ impl Kept {
     }
 }
 
+/// What is known of one chain.
 struct History {
     latest: OperationId,
     /// Each wait of the host that reached further into this chain: its event, and the latest operation then known to

@@ -247,9 +247,11 @@ impl<'a> Pass<'a> {
         self.awaited(&[operation.id], record.event, tidings);
     }
 
-    /// Notes that by `event` the host has waited for `operations`, or that one has been a callback that may tell it.
+    /// Notes that by `event` the host knows `operations` to be over, from a wait or from a callback that came after
+    /// them. `tidings` says when each thread may know.
     fn awaited(&mut self, operations: &[OperationId], event: EventIndex, tidings: Tidings) {
-        // No other thread calls the runtime while one is deaf.
+        // If one thread is deaf, the wait orders new work only from when that ends. This delays no other thread, since
+        // none calls the runtime in between.
         let known_to_callers = tidings.deaf.map_or(event, |deaf| deaf.until.event);
         for (chain, latest) in self.order.awaited(operations, known_to_callers) {
             if tidings.deaf.is_none() {
@@ -370,6 +372,7 @@ impl<'a> Pass<'a> {
             }
         }
         let target = self.buffers.holding(to.start).map(|it| it.kind);
+        // Only global memory that the host cannot reach keeps its unwritten bytes through a copy.
         let is_followed = target == Some(MemoryKind::Global);
         self.questions.fresh.copy(from, to, events.end, is_followed && !to.on_host);
         if matches!(target, Some(MemoryKind::Pinned | MemoryKind::Managed)) && !from.on_host {

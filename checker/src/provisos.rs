@@ -14,7 +14,7 @@ use crate::finding::{Frame, Note};
 use crate::frames::read_file;
 use crate::lockstep::MAX_SOURCE_BYTES;
 
-/// A name, with what selects it as a member, and the bracket that follows it.
+/// Matches a name that is indexed or called. Its groups are any `.` or `->` before it, the name, and the bracket.
 const USE: &str = r"(\.|->)?\s*(\w+)\s*([\[(])";
 /// How programs write a NaN that they mean: by a name that ends so, or by its bits.
 const MEANT_NAN: &str = r"NAN|NaN|(\b|_)nanf?\b|(?i:7fffffff|7fc00000|ff80000)";
@@ -48,6 +48,7 @@ fn line_of(trace: &Trace, frame: &Frame) -> Option<String> {
     Some(text.lines().nth((site.line as usize).checked_sub(1)?)?.split("//").next()?.into())
 }
 
+/// Whether `name` is a maths function that returns a NaN for an argument outside its domain.
 fn is_partial_function(name: &str) -> bool {
     let name = ["__nv_", "__ocml_"].iter().find_map(|it| name.strip_prefix(it)).unwrap_or(name);
     let name = ["_f32", "_f64", "f"].iter().find_map(|it| name.strip_suffix(it)).unwrap_or(name);
@@ -60,8 +61,10 @@ fn holds_on(line: &str, proviso: &Proviso) -> bool {
             uses(line).any(|it| it.is_member && !it.is_call && it.name == member)
         }
         Proviso::IndexesVariable(symbol) => {
+            // A mangled symbol holds the variable's name after that name's length.
             let is_variable =
                 |name: &str| name == symbol || symbol.contains(&format!("{}{name}", name.len()));
+            // A subtraction on the line may be the constant that has led the address into another variable.
             !line.replace("->", "").contains('-') && uses(line).any(|it| !it.is_call && is_variable(it.name))
         }
         Proviso::CallsPartialFunction => {

@@ -44,6 +44,7 @@ struct Ready<'a> {
     module: Arc<dyn Module>,
     memory: DeviceMemory,
     follows_sums: bool,
+    /// See the function `confines`.
     confines: Vec<Range<DeviceAddr>>,
 }
 
@@ -122,6 +123,7 @@ pub fn check_alone(
     Ok(Ready::new(log, launch, options)?.and_then(|ready| ready.check(known)))
 }
 
+/// The result of a launch that was checked ahead of its turn, and what was known of memory at its end.
 #[derive(Clone)]
 struct Guessed {
     checked: Checked,
@@ -152,7 +154,7 @@ impl Guessed {
         for touch in touches.iter().filter(|touch| touch.writes) {
             known.written.extend(touch.bytes.iter());
         }
-        // Only `malloc` leaves bytes unwritten that were not.
+        // The guess began with all bytes written, so any that are unwritten now are new blocks from `malloc`.
         let mut allocated = Ranges::from_iter(Knowledge::all_written().written.iter());
         self.known.written.iter().for_each(|bytes| allocated.remove(bytes));
         allocated.iter().for_each(|bytes| known.written.remove(bytes));

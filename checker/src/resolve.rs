@@ -26,6 +26,7 @@ const WAVE_ORDER_UNKNOWN: &str = "threads share memory, and only the source can 
 /// A finding, while drafts may still join it.
 struct Merged {
     finding: Finding,
+    /// For a race, how far apart the two threads are that the finding shows.
     distance: Option<Distance>,
     /// The launches that have made the mistake. `others` counts the calls and host instructions that have.
     launches: BTreeSet<LaunchIndex>,
@@ -42,6 +43,7 @@ pub struct Resolver<'a, 's> {
     sources: Sources<'a>,
     merged: Vec<Merged>,
     indices: HashMap<Identity, usize>,
+    /// The findings that the user's options leave out.
     filtered: HashSet<Identity>,
     /// The reads of unwritten memory that have been dealt with. Only the first effect of each is reported.
     unwritten_reads: HashSet<Vec<Frame>>,

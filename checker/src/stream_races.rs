@@ -67,7 +67,7 @@ impl History {
         }
     }
 
-    /// Calls `found` with the indexed uses that conflict with `used`, and with an address of both.
+    /// Calls `found` with each indexed use that conflicts with `used`, and with an address that the two share.
     fn conflicts(&self, used: &Use, mut found: impl FnMut(&OperationUse, u64)) {
         let maps = self.indexed.iter().filter(|(manner, _)| manner.conflicts_with(Manner::of(used)));
         for (_, map) in maps {

@@ -9,7 +9,7 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register}
 use rewarp_host::Registers;
 use rewarp_symbols::{Loaded, Scope};
 
-/// A longer function is no string function.
+/// A function with more bytes of code than this is taken to be no string function.
 const MOST_BYTES: u64 = 1 << 15;
 /// How many instructions before a load its pointer may have been rounded.
 const ROUNDING_DISTANCE: usize = 8;
@@ -64,6 +64,7 @@ impl Scan {
     }
 }
 
+/// The value of a 64-bit general register, or 0 for any other register.
 fn general(registers: &Registers, register: Register) -> u64 {
     if !register.is_gpr64() {
         return 0;

@@ -1,4 +1,5 @@
-//! Draws a timeline with the findings and the launches' callers, which `rewarp_analysis::timeline` cannot get itself.
+//! Draws a timeline, with the checker's findings and the launches' callers. `rewarp_analysis::timeline` does the
+//! drawing, but cannot depend on this crate to get those two.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -16,12 +17,14 @@ pub struct Drawing {
     pub has_findings: bool,
     pub has_stacks: bool,
     pub describer: fn(&DeviceLog) -> Describer<'_>,
-    /// Is told why the launches' stacks are missing.
+    /// Is called with the error if the launches' stacks cannot be found.
     pub lacks_stacks: fn(&dyn std::error::Error),
 }
 
-/// A job has very many traces, so only one is open at a time. Each is opened twice: first to learn the common clock
-/// and the faults across ranks, and then to draw it.
+/// Writes the timeline of `traces` to `out`.
+///
+/// A job has very many traces, so only one is open at a time. Each is opened twice: first to learn the common clock and
+/// the faults across ranks, and then to draw it.
 pub fn draw(traces: &[PathBuf], drawing: &Drawing, out: &mut dyn Write) -> Result<(), Error> {
     let mut survey = Survey::default();
     let mut job = JobCheck::default();

@@ -15,7 +15,7 @@ use crate::contents::{self, Change};
 use crate::options::Options;
 use crate::reexecution::check_alone;
 
-/// So many launches are re-executed at most, and so many runs of bytes are kept. The rest counts as written.
+/// The most launches that are re-executed, and the most runs of bytes that are kept. The rest counts as written.
 const MAX_LAUNCHES: usize = 256;
 const MAX_RUNS: usize = 4096;
 /// The checks look this far around a read, to tell padding from memory that nothing has touched.
@@ -51,7 +51,8 @@ fn never_copied(log: &DeviceLog, launch: &LaunchRecord, mut open: Ranges) -> Nev
     found
 }
 
-/// Re-executes earlier launches, the latest first, until each byte that this one uses has a writer.
+/// Returns the bytes around the reads of launch `index` that nothing had written. It re-executes earlier launches, the
+/// latest first, until each byte that this launch reads has a writer.
 pub fn unwritten(log: &DeviceLog, index: LaunchIndex) -> Result<Vec<Range<DeviceAddr>>, LogError> {
     let options = Options::default();
     let check = |launch| check_alone(log, launch, &options, &mut Knowledge::all_written());

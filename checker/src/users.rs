@@ -11,6 +11,7 @@ use rangemap::RangeMap;
 use crate::order::Chain;
 use crate::uses::Use;
 
+/// Memory that more chains than this have used counts as used by any chain.
 const MAX_LISTED: usize = 8;
 
 #[derive(Clone, PartialEq, Eq)]

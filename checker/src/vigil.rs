@@ -17,10 +17,11 @@ use crate::error::Error;
 use crate::host::bytes_written;
 use crate::savers::Savers;
 
-/// So many are watched at once. Beyond that, the oldest is given up.
+/// The most vigils that are open at once. Beyond that, the oldest is given up.
 const MAX_OPEN: usize = 256;
 /// One access may cover several ranges that lie this close together, though the replay reports only one of them.
 const WIDEST_ACCESS: u64 = 64;
+/// If `rdi` is less than this far past a write, the write may have been part of a `rep` instruction.
 const LONGEST_STRING: u64 = 1 << 36;
 /// A vigil is given up after so many reads of its neighbours, since each costs a stop.
 const MAX_READS_BESIDE: usize = 256;
@@ -42,10 +43,11 @@ pub enum Reads {
     Inside,
 }
 
-/// What a watch is for.
+/// The vigil that a watchpoint belongs to.
 #[derive(Clone, Copy)]
 struct Owner {
     vigil: usize,
+    /// The watchpoint is on a byte next to the vigil's bytes. It catches the reads that take a neighbour along.
     is_beside: bool,
 }
 
@@ -204,7 +206,9 @@ fn begin(
     Ok(())
 }
 
-/// A stop names only the first watch that is hit. So those beside a vigil come first, and then those for reads,
+/// The watchpoints for the `open` vigils, and the owner of each.
+///
+/// A stop names only the first watchpoint that is hit. So those beside a vigil come first, and then those for reads,
 /// since an update reads before it writes.
 fn watches(vigils: &[Vigil], open: &[usize]) -> (Vec<Watch>, Vec<Owner>) {
     let watch = |bytes: Range<u64>, reads: bool| Watch {

@@ -23,7 +23,7 @@ pub struct Window {
     pub by: Rc<OperationUse>,
     /// The event at which the operation ran.
     pub ran: EventIndex,
-    /// Another thread has waited, and this one does not know it yet.
+    /// A thread for which the window stays open longer, since it cannot know yet of the wait that closed it.
     pub deaf: Option<Deafness>,
 }
 
@@ -84,7 +84,7 @@ impl Windows {
         if now.event > window.events.end {
             return window.deaf.is_some_and(|deaf| deaf.thread == thread && now <= deaf.until);
         }
-        // An operation that has not run yet may be waiting for this callback.
+        // A callback may touch the memory of an operation that has not run yet, which may be waiting for it.
         !self.callback_threads.contains(&thread) || window.ran < now.event
     }
 

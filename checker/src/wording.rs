@@ -35,6 +35,7 @@ pub fn threads(launch: &Launch, threads: &Ranges) -> String {
     }
 }
 
+/// Describes one range of consecutive threads.
 fn neighbours(launch: &Launch, threads: Range<u64>) -> String {
     let width = launch.block.count().max(1);
     let first = threads.start;

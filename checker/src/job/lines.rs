@@ -36,6 +36,7 @@ impl<'a> Lines<'a> {
         Self { job, paths, frames: HashMap::new() }
     }
 
+    /// Replays one process, and keeps its backtrace at each of `events`.
     fn replay(&mut self, index: ProcessIndex, events: BTreeSet<EventIndex>) -> Result<(), Error> {
         let process = &self.job.processes[index];
         let trace = Trace::open(&self.paths[process.trace]).map_err(LogError::from)?;

@@ -4,7 +4,7 @@
 
 use crate::{Finding, Report};
 
-/// Ranks run the same program, and so make the same mistakes.
+/// Whether two findings of different traces are one mistake. Ranks run the same program, so that is common.
 fn is_same(one: &Finding, other: &Finding) -> bool {
     let is_alike = one.kind == other.kind && one.sites == other.sites;
     is_alike && one.trace != other.trace && (!one.sites.is_empty() || one.message == other.message)

@@ -27,6 +27,7 @@ pub fn tell(job: &Job, faults: &[Fault], lines: &mut Lines<'_>) -> (String, Vec<
     (clauses.join("; "), teller.remarks)
 }
 
+/// Names the first part in which two calls differ.
 fn difference(one: &Signature, other: &Signature) -> &'static str {
     if one.pattern != other.pattern && !one.pattern.is_point_to_point() {
         "collective"

@@ -12,7 +12,7 @@ const TOKEN: &str =
     r#"//.*|/\*(?s:.*?)\*/|#(?:\\\r?\n|.)*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|\d[\w']*|\w+|\S"#;
 /// Outside all brackets, a name that is followed by one of these may be declared there.
 const AFTER_DECLARED_NAME: [&str; 7] = ["(", "{", "[", ";", "=", ",", ":"];
-/// These take brackets as a function's name does, in many declarations.
+/// These words are followed by brackets as a function's name is, but they declare nothing.
 const ATTRIBUTES: [&str; 4] = ["__launch_bounds__", "__attribute__", "__align__", "alignas"];
 
 pub struct Declaration {
@@ -33,7 +33,7 @@ impl Token<'_> {
     }
 }
 
-/// Leaves out comments.
+/// Cuts `text` into tokens, and leaves out comments.
 fn tokens(text: &str, first_line: u32) -> Vec<Token<'_>> {
     static PATTERN: LazyLock<Regex> = LazyLock::new(|| Regex::new(TOKEN).expect("the pattern is valid"));
     let mut all = Vec::new();

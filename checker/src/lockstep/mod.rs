@@ -1,4 +1,5 @@
-//! Decides the races that machine code leaves in doubt, since what would excuse them leaves no instruction.
+//! Decides from the source whether accesses in AMD's machine code race. A barrier for one wave or a fence for the block
+//! may leave no instruction, so the code alone cannot tell.
 //!
 //! Two accesses race if nothing that may excuse them is named in the functions that make them, nor in any function,
 //! type or macro of the same files that those name.
@@ -24,7 +25,7 @@ const FENCES: [&str; 9] =
     ["sync", "barrier", "fence", "release", "acq_rel", "seq_cst", "atomic_", "semaphore", "latch"];
 /// The same for atomic exchanges.
 const EXCHANGES: [&str; 3] = ["exch", "xchg", "test_and_set"];
-/// Names like those that do leave an instruction.
+/// Names that match the lists above but excuse nothing. They leave an instruction, which the checks have seen.
 const VISIBLE: [&str; 6] = [
     "__syncthreads",
     "__syncthreads_and",
@@ -54,6 +55,7 @@ impl<'a> Sources<'a> {
         Sources { trace, files: HashMap::new() }
     }
 
+    /// Looks in the source around `accesses` for something that would order them, of the kind that `doubt` names.
     pub fn order_of(&mut self, accesses: &[Note], doubt: Doubt) -> WaveOrder {
         let frames = || accesses.iter().flat_map(|note| &note.frames);
         let mut sites: Vec<&Site> = frames().filter_map(|frame| frame.site.as_ref()).collect();
@@ -110,7 +112,8 @@ fn may_excuse(name: &str, doubt: Doubt) -> bool {
     parts.iter().any(|part| lower.contains(part)) && !VISIBLE.contains(&name)
 }
 
-/// The names in `open`, in those of `all` that declare any of these, and so on.
+/// The names that the declarations in `open` mention. Each name leads on to the declarations in `all` that declare it,
+/// and to the names that those mention.
 fn names_reached<'a>(mut open: Vec<&'a Declaration>, all: &[&'a Declaration]) -> HashSet<&'a str> {
     let mut declaring = HashMap::<&str, Vec<&Declaration>>::new();
     for &declaration in all {
