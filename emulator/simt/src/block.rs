@@ -36,7 +36,7 @@ pub(crate) struct Block<const W: usize> {
     pub yields_at_any_jump: bool,
     /// None of its warps can run until the cluster's barrier opens.
     pub is_stalled: bool,
-    /// The step at which that last opened.
+    /// The step at which the cluster's barrier last opened.
     pub cluster_opened: u64,
     pub transfers: Transfers,
 }

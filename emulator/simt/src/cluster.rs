@@ -19,14 +19,14 @@ const ONE_BLOCK: Dim3 = Dim3 { x: 1, y: 1, z: 1 };
 #[derive(Clone, Copy)]
 pub struct Clusters {
     grid: Dim3,
-    /// The blocks of each.
+    /// How many blocks a cluster has along each axis.
     pub size: Dim3,
-    /// Whether the kernel or its launch asked for them.
+    /// Whether the kernel or its launch asked for clusters.
     pub is_explicit: bool,
 }
 
 impl Clusters {
-    /// `None` unless the grid is made of whole ones.
+    /// Returns `None` unless the grid is made of whole clusters of the size that was `asked` for.
     pub(crate) fn new(grid: Dim3, asked: Option<Dim3>) -> Option<Self> {
         let size = asked.unwrap_or(ONE_BLOCK);
         let is_whole = grid.x.checked_rem(size.x)? == 0
@@ -35,13 +35,13 @@ impl Clusters {
         if is_whole { Some(Clusters { grid, size, is_explicit: asked.is_some() }) } else { None }
     }
 
-    /// Whether each has several blocks.
+    /// Whether a cluster has more than one block.
     #[inline(always)]
     pub fn are_joined(&self) -> bool {
         self.size != ONE_BLOCK
     }
 
-    /// How many there are along each axis.
+    /// How many clusters the grid has along each axis.
     pub fn counts(&self) -> Dim3 {
         Dim3 { x: self.grid.x / self.size.x, y: self.grid.y / self.size.y, z: self.grid.z / self.size.z }
     }
@@ -65,6 +65,7 @@ impl Clusters {
         if !self.are_joined() && rank == 0 { offset } else { window::with_rank(offset, rank) }
     }
 
+    /// The index in the grid of the block that has this rank in this cluster.
     pub(crate) fn member(&self, cluster: u64, rank: u64) -> u64 {
         if !self.are_joined() {
             return cluster;

@@ -72,7 +72,7 @@ pub(crate) struct Effects<const W: usize> {
     /// What it read through a texture. That is no [`Access`], since one lane may read several texels.
     pub texels: Vec<Texel>,
     pub progress: Vec<Progress>,
-    /// The blocks that `malloc` gave it.
+    /// The blocks that `malloc` has returned in the last instruction.
     pub allocated: Vec<Range<u64>>,
     /// What its atomic updates found and left.
     pub updates: Vec<Update>,
@@ -124,7 +124,7 @@ impl<const W: usize> Effects<W> {
         }
     }
 
-    /// Asks for the next instruction's effects.
+    /// Starts to observe: clears the last instruction's effects, and has those of the next one kept.
     pub fn observe(&mut self) {
         self.accesses.get_or_insert_default().clear();
         self.stored.clear();
@@ -210,7 +210,8 @@ impl<const W: usize> Context<'_, W> {
         self.effects.accesses.is_some()
     }
 
-    /// Whether an access that a GPU would leave out is to fault. So the checks see it, and format 1 recorded it so.
+    /// Whether an overrun that a GPU would silently skip is to fault here. It does under the checks, so that they
+    /// report it, and in launches of format 1, which were recorded that way.
     #[inline(always)]
     pub fn faults_on_harmless_overruns(&self) -> bool {
         self.effects.is_checked || self.launch.schedule == Schedule::Format1

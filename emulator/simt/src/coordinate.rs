@@ -5,7 +5,7 @@ use rewarp_schema::Dim3;
 use crate::vector::with_vector_units;
 use crate::{Context, Row};
 
-/// Each has an axis: 0 for x, 1 for y and 2 for z.
+/// One of a thread's built-in coordinates. The number is the axis: 0 for x, 1 for y and 2 for z.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Coordinate {
     Thread(u8),

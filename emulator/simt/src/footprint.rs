@@ -160,6 +160,7 @@ impl Footprint {
         self.pages.get(&page).copied().unwrap_or_default()
     }
 
+    /// Whether this share may have accessed bytes that the `earlier` shares wrote.
     pub fn depends_on(&self, earlier: &Footprint) -> bool {
         self.pages.iter().any(|(&page, used)| earlier.use_of(page).written.overlaps(used.accessed))
     }

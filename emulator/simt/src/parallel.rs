@@ -23,7 +23,7 @@ const BUDGET_FACTOR: u64 = 16;
 /// After a try that fails, the next comes when the launch is this many times as old.
 const BACKOFF_FACTOR: u64 = 4;
 
-/// Counting them reads several files.
+/// The number of cores. It is kept, since counting them reads several files.
 static CORES: LazyLock<u64> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, |it| it.get() as u64));
 
@@ -69,7 +69,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         accepted > 0
     }
 
-    /// `None` if there is too little work for two cores.
+    /// Divides the blocks from `next_block` on among the cores. Returns `None` if there is too little work for two.
     fn plan(&self, next_block: u64, until: u64) -> Option<Plan> {
         let block_steps = self.step.div_ceil(next_block);
         let end = self.launch.grid.count();
@@ -95,7 +95,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         })
     }
 
-    /// Has `None` for each share that was given up.
+    /// Runs each share on a thread of its own. The result has `None` for each share that was given up.
     fn run_shares(&self, plan: &Plan, interrupt: Option<&AtomicBool>) -> Vec<Option<Finished<P, W>>> {
         let is_set = |flag: &AtomicBool| flag.load(Ordering::Relaxed);
         // No share can be accepted after one that has failed.
@@ -115,7 +115,8 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         })
     }
 
-    /// `None` unless the blocks end one after another by `deadline`, with no fault and no regard for other blocks.
+    /// Runs one share. Returns `None` unless its blocks end one after another by `deadline`, with no fault and without
+    /// depending on other blocks.
     fn finish_apart(mut self, deadline: u64, must_stop: impl Fn() -> bool) -> Option<Finished<P, W>> {
         self.effects.footprint = Some(Box::default());
         while !self.blocks.is_empty() {

@@ -85,6 +85,7 @@ impl<'a, Op> Ranking<'a, Op> {
         Ranking { graph, sites, next_rank: 0, visit: vec![DONE; count], low: vec![0; count] }
     }
 
+    /// Ranks the basic blocks of `part`. Each loop gets its head first, and then the rest of its body in the same way.
     fn place(&mut self, part: Vec<usize>, nesting: u32) {
         let components = if nesting < MAX_NESTING {
             self.components(&part)

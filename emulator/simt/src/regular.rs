@@ -1,6 +1,7 @@
-//! Accesses whose lanes share one address or follow each other, as most do. These check a warp at once.
+//! The fastest path of loads and stores, for a *regular* access: one whose lanes share an address or follow each other,
+//! as most do. A whole warp is checked at once.
 //!
-//! `None` leaves everything as it was, for the general way to complete or to refuse.
+//! A function that returns `None` has changed nothing. The general path in `access/` then makes the access or faults.
 
 use rewarp_api::PAGE_SIZE;
 use rewarp_schema::DeviceAddr;

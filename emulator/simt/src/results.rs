@@ -1,7 +1,8 @@
 //! Changes the types of results that a debugger would misread after `finish`.
 //!
-//! As on AArch64, it looks for each number of an all-floating-point result in a vector register of its own, and for
-//! anything else of up to 16 bytes in `x0` and `x1`. Here only one vector register stands in.
+//! The debugger takes device code for AArch64 code. So it looks for each number of an all-floating-point result in a
+//! vector register of its own, and for any other result of up to 16 bytes in `x0` and `x1`. The software device shows
+//! only one vector register.
 
 use std::collections::HashMap;
 
@@ -34,7 +35,8 @@ struct Scalar {
     is_float: bool,
 }
 
-/// Adds each scalar in a type, and returns the type's size.
+/// Adds each scalar in a type to `into`, and returns the type's size. `left` counts down the entries that may still be
+/// looked at.
 fn scalars(unit: &Unit, ty: UnitEntryId, left: &mut u32, into: &mut Vec<Scalar>) -> Option<u64> {
     *left = left.checked_sub(1)?;
     let ty = unit.get(ty);
@@ -88,7 +90,7 @@ fn with_bits(unit: &mut Unit, ty: UnitEntryId, size: u64) -> UnitEntryId {
     union
 }
 
-/// What a function that returns `ty` is said to return.
+/// The type that a function which returns `ty` is said to return, or `None` if its result cannot be shown.
 ///
 /// A wave's own `v0` has 32 bits, and LLDB takes it for the stand-in. Beyond eight bytes, each scalar begins a register.
 fn stand_in(unit: &mut Unit, ty: UnitEntryId, is_wave: bool) -> Option<UnitEntryId> {

@@ -30,7 +30,8 @@ fn in_column<const W: usize>(rows: &[Row<W>], lane: usize, offset: u64, size: us
 }
 
 impl<P: Program<W>, const W: usize> Grid<P, W> {
-    /// Returns the lanes that it has done.
+    /// Puts the value of `sample` for each of `lanes` in `values`, and returns the lanes that it has done. For memory,
+    /// `values` holds each lane's address at first. Returns `None` if the value must be read lane by lane.
     pub(crate) fn sample_quickly(
         &self,
         sample: Sample<'_>,

@@ -101,7 +101,7 @@ impl<const W: usize> Context<'_, W> {
         Ok(())
     }
 
-    /// The error completes a sentence about the access.
+    /// Checks one lane's access. The error's text completes a sentence about the access.
     #[inline(always)]
     fn probe_one(
         &mut self,

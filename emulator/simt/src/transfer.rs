@@ -14,7 +14,7 @@ use crate::{AccessKind, Addresses, Context, Flow, Mask, Row, each, window};
 /// The most bytes that a lane copies in one access.
 pub const PIECE_BYTES: u32 = 16;
 
-/// Each thread gathers its asynchronous work in groups, apart for each of these.
+/// A kind of asynchronous work. Each thread commits and waits for groups of each kind separately.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Queue {
     Copies,
@@ -123,7 +123,7 @@ impl Transfers {
         }
     }
 
-    /// For a block that has ended.
+    /// Makes all the copies that are still held, since their block has ended.
     pub fn finish(&mut self, shared: &mut [u8], global: &mut DeviceMemory) {
         self.land(shared, global, |_| true);
     }
@@ -150,7 +150,7 @@ impl<const W: usize> Context<'_, W> {
         Ticket { step: self.step.0, lane }
     }
 
-    /// Those of the block that has the memory at `address`, and the address as that block has it.
+    /// The transfers of the block that owns the memory at `address`, and the address as that block knows it.
     fn transfers_at(&mut self, address: u64) -> Option<(&mut Transfers, u64)> {
         let (owner, address) = self.clusters.owner(self.block, address)?;
         if owner == self.block {

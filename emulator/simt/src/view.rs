@@ -40,6 +40,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         Some(Thread { grid: self, id, warp, path, is_active, lane })
     }
 
+    /// Reads from a generic address as `block` sees it, and returns how many bytes could be read.
     pub(crate) fn view(&self, block: u64, address: u64, into: &mut [u8]) -> usize {
         let offset = u64::from(address as u32);
         let thread = |bytes: u64| {
@@ -230,7 +231,8 @@ impl<'a, P: Program<W>, const W: usize> Thread<'a, P, W> {
         }
     }
 
-    /// An address in an aperture does not say whose it is, so it shows as the generic one.
+    /// The bytes of the thread's local memory from `start` on. A wave's pointer into an aperture does not say whose
+    /// memory it means, so it is shown as a generic address.
     fn locals(&self, start: usize) -> impl Iterator<Item = u8> {
         let lane = self.lane;
         let thread = self.id.thread;

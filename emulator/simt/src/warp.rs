@@ -44,6 +44,7 @@ pub(crate) struct Path<const W: usize> {
     pub met: Option<Arc<Meeting<W>>>,
 }
 
+/// A call that a wave has made and not yet returned from.
 #[derive(Clone, Copy)]
 pub(crate) struct Call {
     pub returns_to: Pc,

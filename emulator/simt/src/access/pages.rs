@@ -9,7 +9,7 @@ use rewarp_schema::DeviceAddr;
 use crate::{AccessKind, Addresses, Context, Mask, Row, each, first};
 
 impl<const W: usize> Context<'_, W> {
-    /// `None` if a page cannot be loaded.
+    /// Loads each lane's bytes. Returns `None` if a page cannot be loaded from the trace.
     #[inline(never)]
     pub(super) fn load_pages(
         &mut self,

@@ -21,15 +21,17 @@ pub(super) enum Place {
     Scattered,
 }
 
-/// A checked access.
+/// An access whose bounds and alignment have been checked, unless its place is `Scattered`.
 pub(super) struct Span<const W: usize> {
     pub place: Place,
     /// From the start of the place. Lanes that take no part repeat the first that does.
     pub offsets: Row<W>,
+    /// All lanes have the same offset.
     pub uniform: bool,
 }
 
 impl<const W: usize> Context<'_, W> {
+    /// Finds the place that all executing lanes access, and shows the access to any observers.
     #[inline(always)]
     pub(super) fn locate(&mut self, addresses: &Addresses<W>, size: u32, kind: AccessKind) -> Span<W> {
         if self.effects.accesses.is_some() {

@@ -25,6 +25,7 @@ pub struct Arrival {
 #[derive(Clone, Copy)]
 pub struct Absence {
     lanes: Mask,
+    /// The arrival of the wave's other lanes.
     of_others: Arrival,
 }
 

@@ -50,7 +50,7 @@ pub fn reads_an_argument<const W: usize>(access: &Access<W>, argument_bytes: usi
 }
 
 impl Batch {
-    /// The batch that begins with the first of these.
+    /// The longest batch at the start of `instructions`.
     pub fn of(instructions: &[Meaning]) -> Batch {
         let mut batch = Batch::default();
         // The rows whose values the checks will need, and that later instructions must leave alone.

@@ -157,7 +157,8 @@ impl<const W: usize> Checker<'_, W> {
         strays
     }
 
-    /// Libraries update a byte or a half by reading the whole word around it, and then swapping that.
+    /// Withdraws the overruns that are reads of a word in `ragged_words`. Libraries update a byte or a half by reading
+    /// the whole word around it, and then swapping that word.
     pub(super) fn excuse_ragged_words(&mut self) {
         let is_excused = |mistake: &Mistake| {
             let reads_word = |it: rewarp_api::check::Access| {
@@ -168,7 +169,8 @@ impl<const W: usize> Checker<'_, W> {
         self.report.mistakes.retain(|mistake| !is_excused(mistake));
     }
 
-    /// Reports lanes that have left a variable of the module which their address only seems to come from.
+    /// Reports lanes that have left a variable of the module. That their address comes from this variable is a guess,
+    /// which the checker confirms from the source.
     fn report_guess<P: Program<W>>(
         &mut self,
         instruction: &Executed<'_, P, W>,
@@ -199,6 +201,7 @@ impl<const W: usize> Checker<'_, W> {
         self.report_with_proviso(instruction, access, lanes, &member.bytes, &what, proviso);
     }
 
+    /// Reports `lanes` as outside `bytes`, which `what` names. The checker keeps the mistake only if `proviso` holds.
     fn report_with_proviso<P: Program<W>>(
         &mut self,
         instruction: &Executed<'_, P, W>,
@@ -277,6 +280,8 @@ impl<const W: usize> Checker<'_, W> {
         strays
     }
 
+    /// Reports `lanes` as outside `object`, or with `None` as outside every shared variable. If the object is a block
+    /// from `malloc` that has been freed, the mistake is a use after free.
     pub(super) fn report_strays<P: Program<W>>(
         &mut self,
         instruction: &Executed<'_, P, W>,

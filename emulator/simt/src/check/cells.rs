@@ -106,7 +106,7 @@ pub struct Cell {
     /// The bytes that this launch has stored so far, and those that it loaded before that.
     pub stored: Bytes,
     pub inherited: Bytes,
-    /// Whether the last write published what came before it.
+    /// Whether the last write may be a flag that publishes earlier writes, since a fence came before it.
     pub released: bool,
 }
 

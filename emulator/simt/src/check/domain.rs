@@ -1,8 +1,9 @@
 //! Finds the NaNs that a maths function returns for an argument outside its domain, such as `log(-1)`.
 //!
 //! Such a NaN is a constant that the function selects, so no arithmetic makes it and the usual check would miss it.
-//! When a module is loaded, this marks the instructions that load one, in the functions of a fixed list.
-//! Anywhere else such a function may have been inlined, or the program may mean the NaN. Only its source can tell.
+//! When a module is loaded, this marks each instruction that loads such a constant. In a function of a fixed list, the
+//! NaN is surely a refusal. Elsewhere one of those may have been inlined, or the program may mean the NaN. Only the
+//! source can tell which.
 
 use rewarp_api::check::PARTIAL_FUNCTIONS;
 
@@ -31,7 +32,7 @@ fn has_domain(symbol: &str, prefixes: &[&str]) -> bool {
 pub fn mark_refusals(functions: &[Function], prefixes: &[&str], instructions: &mut [Meaning]) {
     for function in functions {
         let is_partial = has_domain(&function.name, prefixes);
-        // Elsewhere, this one is nearly always the greatest integer.
+        // Outside those functions, `0x7fffffff` is nearly always the greatest integer and not a NaN.
         let is_nan = |word: u32| NANS.contains(&word) && (is_partial || word != i32::MAX as u32);
         let holds_nan = |input: &Input| match *input {
             Input::Constant(bits) => is_nan(bits as u32) || is_nan((bits >> 32) as u32),

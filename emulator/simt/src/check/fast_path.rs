@@ -141,7 +141,7 @@ impl<const W: usize> Plain<'_, W> {
 }
 
 impl<const W: usize> BlockShadow<W> {
-    /// Must come before any other access to shared memory is entered.
+    /// Enters the postponed reads in their cells. This must come before any other access to shared memory is entered.
     #[inline(always)]
     pub(super) fn enter_postponed(&mut self) {
         for PostponedRead { offsets, lanes, words, accessor } in self.postponed.drain(..) {

@@ -56,6 +56,7 @@ pub struct Global<'a> {
     /// The indices of the pages that have cells, oldest first.
     unpacked: VecDeque<usize>,
     unpackings: usize,
+    /// Some packed page was not unpacked when it was needed, so the launch is checked only in part.
     pub overflowed: bool,
 }
 

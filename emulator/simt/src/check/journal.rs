@@ -9,9 +9,9 @@ use super::cells::{Cell, SiteId, Stamp, WHOLE_WORD, WORDS};
 /// A page with more entries is better kept as cells.
 const MAX_RUNS: usize = 256;
 
-/// The flags of a word. With this one, all its bytes have a value.
+/// The first of a word's flags: all its bytes have a value.
 const DEFINED: u8 = 1;
-/// What this launch has done to it.
+/// This launch has read the word. The next flag says that it has written it.
 const READ: u8 = 2;
 const WRITTEN: u8 = 4;
 /// It was read before this launch wrote it.
@@ -54,7 +54,7 @@ impl Shape {
 /// Plain accesses of whole words, by neighbouring lanes in one instruction.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
-    /// The first lane's.
+    /// The stamp of the first lane.
     pub stamp: Stamp,
     pub shape: Shape,
     pub writes: bool,
@@ -80,7 +80,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// `defined` has ranges of words.
+    /// An empty journal. `defined` gives the ranges of words that were written before the launch.
     pub fn new(defined: impl Iterator<Item = Range<usize>>) -> Journal {
         let mut flags = [0; WORDS];
         for words in defined {
@@ -183,7 +183,7 @@ fn repeats_last(runs: &[Run], run: Run) -> bool {
     last.is_some_and(|it| it.shape == run.shape && it.stamp.thread == run.stamp.thread)
 }
 
-/// Each value with the places that have it in a row.
+/// Cuts `all` into runs of equal values, and gives each value with its range.
 fn groups<T: Copy + Eq>(all: &[T; WORDS]) -> impl Iterator<Item = (T, Range<usize>)> {
     // Most pages have only one value. Without an early exit, this test takes a few vector instructions.
     let is_uniform = all.iter().fold(true, |same, it| same & (*it == all[0]));

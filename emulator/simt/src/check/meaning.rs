@@ -54,11 +54,11 @@ pub struct Handshake {
     pub arrives_at_cluster: bool,
     /// It waits only until bulk copies have read their sources.
     pub awaits_only_sources: bool,
-    /// It shows earlier stores to bulk copies and asynchronous products.
+    /// It is a fence that makes earlier stores visible to bulk copies and asynchronous products.
     pub fences_proxy: bool,
-    /// It shows earlier writes of registers to asynchronous products.
+    /// It is a fence that makes earlier writes of registers visible to asynchronous products.
     pub fences_products: bool,
-    /// It is such a product, and some of its registers have been computed since the last one.
+    /// It is an asynchronous product, and some of its registers have been computed since the last product or wait.
     pub has_new_operands: bool,
 }
 
@@ -177,7 +177,7 @@ pub struct Meaning {
     pub guard: Option<u32>,
     pub address: Option<u32>,
     pub roots: Vec<Root>,
-    /// For a call.
+    /// For a call, the arguments that may be pointers.
     pub arguments: Vec<Argument>,
     /// The array in a structure that its address seems to be an element of.
     pub member: Option<Box<Member>>,
@@ -191,9 +191,9 @@ pub struct Meaning {
     pub keeps_numbers: bool,
     /// It is part of a function that converts to or from 8-bit numbers with integer instructions.
     pub converts: bool,
-    /// It gives that function the `f64` that is to be narrowed.
+    /// It passes such a function the `f64` that is to be converted to 8 bits.
     pub narrows: bool,
-    /// It may put a constant NaN in the place of the one that is to be narrowed.
+    /// It is in such a function, and may replace the NaN that is being converted by a constant one.
     pub replaces_nan: bool,
     /// It moves a matrix, and not each input to one result.
     pub carries: bool,
@@ -226,9 +226,10 @@ pub struct Meaning {
     /// It publishes the writes before it, as a fence does.
     pub releases: bool,
     pub handshake: Handshake,
-    /// It may give the NaN with which a library function refuses its argument.
+    /// It may load the constant NaN that a maths function returns for an argument outside its domain.
     pub refuses: bool,
-    /// Unless such a function is inlined there, that NaN is one that the program means.
+    /// It lies outside those maths functions. So its NaN may be one that the program means, unless one was inlined
+    /// here.
     pub may_mean_nan: bool,
     /// The source makes its lanes wait for each other here, and orders their accesses.
     pub meets: bool,
@@ -295,11 +296,12 @@ pub struct Meanings {
     /// Where the memory that `malloc` takes from begins.
     pub heap: u64,
     pub has_cluster_barrier: bool,
-    /// For a wave: the module's variables, in order. `arrays` has the bytes of each function's local arrays, counted
-    /// from one of the two pointers that [`crate::Wave::frame`] gives.
+    /// For a wave, the module's variables, in order.
     pub variables: Vec<Range<u64>>,
     /// The symbol of the variable that begins at an address.
     pub symbols: HashMap<u64, String>,
+    /// For a wave, the local arrays of each function. Each has the index of one of the two pointers that `Wave::frame`
+    /// gives, and its bytes counted from that pointer.
     pub arrays: HashMap<usize, Vec<(usize, Range<u32>)>>,
     /// The kernels whose blocks are at most one wave, so that the compiler leaves their barriers out.
     pub single_waves: Vec<usize>,

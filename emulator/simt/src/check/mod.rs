@@ -82,18 +82,19 @@ struct Checker<'a, const W: usize> {
     proxy_fenced: u64,
     /// See [`Request::confines`].
     confines: &'a [std::ops::Range<DeviceAddr>],
-    /// `None` unless they are asked for.
+    /// The atomic sums of floating-point numbers, or `None` unless the user has asked for that check.
     sums: Option<sums::Sums>,
     /// The shadows of the blocks under way, but for the one that runs.
     waiting: FxHashMap<u64, BlockShadow<W>>,
     /// The block whose shared memory is being checked, if that is not the one that runs.
     memory_owner: Option<u64>,
+    /// Whether the launch goes on after a fault. See `past_fault.rs`.
     passes_faults: bool,
     faults: Option<past_fault::Faults>,
 }
 
 impl<P: Program<W>, const W: usize> Grid<P, W> {
-    /// Runs a launch that has not begun.
+    /// Runs the launch under the checks, and returns what they find. The launch must not have begun.
     pub fn check(mut self, request: Request<'_>) -> Checked {
         let Request { launch, until, known, confines, follows_sums, passes_faults } = request;
         let program = self.program.clone();

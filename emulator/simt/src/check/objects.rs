@@ -10,7 +10,7 @@ use super::pointers::{Object, heap_block};
 use super::{Checker, Root};
 use crate::{Frame, Pc, Program, window};
 
-/// A pointer is traced through so many calls.
+/// The most calls through which a pointer is traced back.
 const MAX_CALLS: u32 = 16;
 
 /// One of a lane's frames.
@@ -35,7 +35,7 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
         Some(u64::from(high[place.lane]) << 32 | u64::from(low[place.lane]))
     }
 
-    /// The call that has made a frame.
+    /// The caller's frame, at the call that made the frame of `place`.
     fn caller(&self, place: Place) -> Option<Place> {
         let warp = &self.grid.block(self.at.block)?.warps[self.at.warp];
         let (returns_to, frame) =
@@ -66,7 +66,7 @@ impl<const W: usize> Checker<'_, W> {
         Some(object)
     }
 
-    /// `None` unless exactly one of `roots` is a pointer.
+    /// The object that one of `roots` points into. Returns `None` unless exactly one of them is a pointer.
     fn object_of_roots<P: Program<W>>(
         &self,
         instruction: &Executed<'_, P, W>,

@@ -19,7 +19,7 @@ const EXITED: u64 = u64::MAX;
 pub struct Clock<const W: usize> {
     /// When each lane last met others of the warp, in a way that orders writes too.
     met: [u64; W],
-    /// When it last did in any way, as in a shuffle. What it had read by then is in hand.
+    /// When each lane last met others in any way, as in a shuffle. That orders only its earlier reads.
     exchanged: [u64; W],
     /// When the warp last executed a fence.
     fenced: u64,
@@ -29,12 +29,14 @@ pub struct Clock<const W: usize> {
     pub grouped: u64,
     /// When its cluster's barrier last opened for it.
     pub cluster_passed: u64,
+    /// The accesses of other threads that flags have shown to be over.
     pub heard: Heard,
     /// What a wave's next fence adds to `heard`. Machine code may show only the reader's fence.
     pub unfenced: Heard,
     /// When the latest flag that it has looked at was set.
     pub latest_flag: u64,
-    /// The same for a wave, of its own block's flags. Whether a fence for the block came first, only the source can tell.
+    /// Like `latest_flag`, for a wave and only for flags that its own block has set. Only the source can tell whether a
+    /// fence for the block came before such a flag.
     pub flag_in_block: u64,
 }
 
@@ -58,7 +60,7 @@ impl<const W: usize> Default for Clock<W> {
 /// The warp that makes an access. Threads are counted as in [`Stamp::thread`].
 #[derive(Clone, Copy)]
 pub struct Accessor {
-    /// That of lane 0, for a whole word.
+    /// The stamp of lane 0, for a whole word.
     stamp: Stamp,
     pub warp: usize,
     pub block_start: u32,
@@ -187,7 +189,7 @@ impl<const W: usize> BlockShadow<W> {
         }
     }
 
-    /// What any of the barrier's warps had seen, all of them now have.
+    /// Follows the opening of a barrier. What any of its warps had heard, all of them now have.
     fn pass_barrier(&mut self, opening: Opening, step: u64, block: &Block<W>, has_mates: bool) {
         let mut heard = Heard::default();
         let mut unfenced = Heard::default();

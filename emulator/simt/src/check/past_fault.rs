@@ -24,7 +24,8 @@ pub struct Faults {
 }
 
 impl<P: Program<W>, const W: usize> Grid<P, W> {
-    /// Arranges to go on after `fault`, which is of the accesses of `lanes`, if any. False if the launch ends here.
+    /// Arranges to go on after `fault`. `lanes` are those whose access failed, or 0 if the fault was not of an access.
+    /// Returns false if the launch ends here.
     pub(super) fn pass_fault(&mut self, checker: &mut Checker<'_, W>, fault: Fault, lanes: Mask) -> bool {
         let kind = fault.kind;
         let faults = checker.faults.get_or_insert(Faults { first: fault, count: 0, first_step: self.step });
@@ -39,7 +40,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             );
             return false;
         }
-        // What is left out would have been written.
+        // Any fault but an illegal address skips writes to valid memory, which would then look unwritten.
         checker.report.hides_unwritten |= kind != FaultKind::IllegalAddress;
         if lanes == 0 {
             self.effects.skipped = 0;
@@ -83,7 +84,7 @@ impl<const W: usize> Checker<'_, W> {
         self.report.muted = warp.astray | in_inputs | in_address;
     }
 
-    /// Tags the results that `lanes` have not got.
+    /// Tags as lost the results of `lanes`, which have skipped the instruction.
     pub(super) fn lose_results<P: Program<W>>(
         &mut self,
         instruction: &Executed<'_, P, W>,

@@ -190,6 +190,7 @@ impl<P: Program<W>, const W: usize> LaneAccess<'_, P, W> {
         }
     }
 
+    /// Keeps the access `stamp` as the rival to report, unless one that was found before is likelier to do harm.
     fn propose(&mut self, warps: &[WarpShadow<W>], stamp: Stamp, wrote: bool) {
         let distance = self.accessor.distance(stamp);
         let rival = Rival { stamp, wrote, distance, doubt: self.doubt(warps, stamp, wrote) };

@@ -36,8 +36,8 @@ impl Identity {
     }
 }
 
-/// What mistakes are merged by. The checker later drops some for their circumstances, so those are kept apart from
-/// the rest.
+/// What mistakes are merged by. The checker may later drop a mistake for its effect or for what its source says, so
+/// mistakes that differ in those are kept apart.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
     identity: Identity,
@@ -140,7 +140,7 @@ impl Report {
         site.checked_sub(FIRST_NESTED).map_or(site, |index| self.stacks[index as usize][0])
     }
 
-    /// `thread` is an index in the grid.
+    /// The place and time of one thread's instruction, for a report. `thread` is an index in the grid.
     pub fn spot(&self, site: SiteId, step: u64, thread: u64) -> Spot {
         let stack = match site.checked_sub(FIRST_NESTED) {
             Some(index) => &self.stacks[index as usize][..],
@@ -229,7 +229,7 @@ impl Report {
         *count <= MAX_MISTAKES_OF_A_KIND
     }
 
-    /// A read that came too early is a race, and is not also reported as a read of unwritten memory.
+    /// Returns the mistakes. A read that came too early is a race, and is not also reported as one of unwritten memory.
     pub fn finish(mut self) -> Vec<Mistake> {
         let mut racing = Vec::new();
         for mistake in &self.mistakes {

@@ -25,12 +25,12 @@ pub struct WarpShadow<const W: usize> {
     pub clock: Clock<W>,
     /// For a wave, the lanes that were masked out at its last barrier.
     pub absence: Option<Absence>,
-    /// How many groups of asynchronous matrix products it has committed. `products` has the group of each unfinished
-    /// one, and the tag of its sums.
+    /// How many groups of asynchronous matrix products the warp has committed.
     pub committed_products: u32,
+    /// For each unfinished product, the number of its group and the tag of its sums.
     pub products: Vec<(u32, u32)>,
     pub product_fence: ProductFence,
-    /// `None` until it adds floating-point numbers, and unless sums are followed.
+    /// The inputs of the warp's last addition of floating-point numbers. It stays `None` unless sums are followed.
     pub addends: Option<Box<Addends<W>>>,
     /// The tag of the last NaN that has entered a conversion to 8 bits in integer code.
     pub converted: Row<W>,

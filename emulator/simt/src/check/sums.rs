@@ -32,7 +32,7 @@ struct Sum {
     is_rounded: bool,
 }
 
-/// By address, with the block for one in shared memory.
+/// The sums so far. A key is an address, with the owning block for shared memory and 0 for global memory.
 #[derive(Default)]
 pub struct Sums(FxHashMap<(u64, u64), Sum>);
 
@@ -60,7 +60,7 @@ impl<const W: usize> WarpShadow<W> {
     }
 }
 
-/// A finite number, and the worth of its last bit.
+/// The value of `bits` in `format`, and the value of its last bit. Returns `None` if it is not finite.
 fn decode(bits: u64, format: Float) -> Option<(f64, f64)> {
     let most_exponent = (1 << (format.bits - 1 - format.fraction)) - 1;
     let exponent = (bits >> format.fraction) as i32 & most_exponent;

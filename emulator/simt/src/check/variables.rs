@@ -64,8 +64,8 @@ impl<'a> SharedVariables<'a> {
         self.0.iter().filter(|it| !it.name.is_empty()).map(|it| it.bytes.clone())
     }
 
-    /// If the lanes' addresses run at an even pace out of the variable that nearly all of them are in, returns that.
-    /// A compiler may make just such addresses of `i < n ? a[i] : b[i - n]`, but seldom with so few in `b`.
+    /// Returns the variable that nearly all lanes are in, if their addresses run out of it with a constant stride. A
+    /// compiler may make such addresses from `i < n ? a[i] : b[i - n]`, but seldom with so few lanes in `b`.
     pub fn overrun_by<const W: usize>(&self, access: &Access<W>) -> Option<Range<u64>> {
         /// So many lanes must be inside for each that is outside.
         const LEAST_RATIO: u32 = 8;

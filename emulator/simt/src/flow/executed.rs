@@ -17,7 +17,7 @@ use crate::{
 /// An instruction that has just been executed.
 pub(super) struct Executed<'a, P, const W: usize> {
     pub grid: &'a Grid<P, W>,
-    /// The launch before it, if it may have been an atomic update.
+    /// A copy of the launch from before the instruction, if that may have been an atomic update.
     pub before: Option<Grid<P, W>>,
     pub meaning: &'a Meaning,
     pub warp: LaneId,
@@ -203,7 +203,8 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
         Some(self.assign(link.lane, start..start + u64::from(link.bytes), link.relation, from))
     }
 
-    /// For a conversion that packs two numbers, of which the last input is the lower.
+    /// The assignments to both halves, if the instruction converts two numbers and packs them. Its last input goes to
+    /// the low half.
     fn packed(&self, lane: usize) -> Vec<Assignment> {
         let Meaning { floats: Some((from, to)), pairs, results, .. } = self.meaning else {
             return Vec::new();

@@ -44,7 +44,8 @@ struct Emitter<'a> {
     spilled: Vec<Word>,
 }
 
-/// For warps of `lanes`, in rows of `row_lanes`. `None` if the formula is too large.
+/// Compiles `formula` for warps of `lanes` lanes, whose rows have room for `row_lanes`. Returns `None` if the formula
+/// is too large.
 pub(super) fn emit(formula: &Formula, lanes: usize, row_lanes: usize) -> Option<Emitted> {
     // The first constants move each lane's bit to its sign.
     let emitted = Emitted { constants: (24..32).rev().collect(), ..Emitted::default() };
@@ -223,7 +224,8 @@ impl Emitter<'_> {
         .map(|()| to)
     }
 
-    /// Gives `word` the register whose word is needed last, or never.
+    /// Gives `word` a register. It takes the one whose present word is needed last or never, and spills that word if it
+    /// is needed and cannot be loaded again.
     fn take(&mut self, word: Word, kept: &[Word]) -> Option<AsmRegisterYmm> {
         let next_use = |held: Option<Word>| held.and_then(|it| self.uses[it.0].last().copied());
         let candidates = (0..FREE).filter(|&index| self.held[index].is_none_or(|it| !kept.contains(&it)));

@@ -113,7 +113,7 @@ fn executable(code: &[u8]) -> std::io::Result<Mmap> {
 }
 
 impl CompiledRun {
-    /// False if the instructions have to be interpreted.
+    /// Executes the run. Returns false, having changed nothing, if its instructions have to be interpreted.
     #[inline(always)]
     pub fn run<P: Program<W>, const W: usize>(&self, context: &mut Context<'_, W>) -> bool {
         let Emitted { coordinates, rows, argument_bytes, .. } = &self.needs;

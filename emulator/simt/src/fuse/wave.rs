@@ -31,7 +31,7 @@ struct Condition {
 
 #[derive(Default)]
 pub(super) struct WaveState {
-    /// The words of a mask. 0 if this is no wave's formula.
+    /// How many 32-bit words a mask has, or 0 if this is no wave's formula.
     words: u32,
     /// The first rows of the masks that are read. That of the lanes that execute comes first.
     inputs: Vec<u32>,
@@ -39,7 +39,8 @@ pub(super) struct WaveState {
     conditions: Vec<Condition>,
 }
 
-/// What is done around the compiled code.
+/// What a wave's run does around its compiled code: it tests the conditions and gathers the masks before, and stores
+/// masks afterward.
 pub(super) struct Frame {
     words: u32,
     inputs: Vec<u32>,
@@ -123,7 +124,8 @@ impl Formula {
 }
 
 impl Frame {
-    /// The lanes that execute are the first of the masks. `None` if the run must be interpreted.
+    /// Gathers the masks that the run reads, of which the first is the lanes that execute. Returns `None` if a
+    /// condition fails, so that the run must be interpreted.
     #[inline(always)]
     pub fn enter<const W: usize>(&self, rows: &[Row<W>]) -> Option<[Mask; MAX_MASKS]> {
         if !self.conditions.iter().all(|it| rows[it.row as usize][0] & it.field == it.bits) {

@@ -54,6 +54,7 @@ pub struct Grid<P, const W: usize> {
     block_turn_start: u64,
     /// The step at which a block last started, unless a debugger has changed that block.
     pub(crate) fresh_at: u64,
+    /// No thread of the current cluster can ever run again, so the next step faults.
     deadlocked: bool,
     pub(crate) effects: Effects<W>,
 }

@@ -10,6 +10,7 @@ use super::{Shared, unshared};
 use crate::block::Block;
 use crate::{Grid, Program};
 
+/// After this many steps, a block gives way to the next at the end of a round of its warps.
 const BLOCK_TURN: u64 = 1 << 22;
 /// How many threads may be under way when blocks wait for each other, and how many blocks otherwise.
 const RESIDENT_THREADS: u64 = 1 << 18;
@@ -24,6 +25,8 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         }
     }
 
+    /// Ends the current warp's turn, and chooses the next warp or block. `yielded` says that the warp gave way in a
+    /// loop.
     #[inline(always)]
     pub(super) fn next_warp(&mut self, yielded: bool) {
         self.begin_turn();

@@ -1,7 +1,8 @@
 //! `malloc` and `free`. All their state is in the heap itself, so that it lasts from launch to launch.
 //!
-//! The heap begins with the bytes used so far and a free list for each size class. A block begins with its
-//! class and the bytes asked for while in use, or with the offset of the next free block. A mark follows that says which.
+//! The heap begins with a table: the count of bytes used so far, and the head of a free list for each size class. Each
+//! block has a header of two words. In a block that is in use, the first word holds its class and the size that was
+//! asked for. In a free block it holds the offset of the next free one. The second word is a mark that says which.
 
 use rewarp_api::DeviceMemory;
 use rewarp_api::isa::FaultKind;
@@ -17,7 +18,7 @@ const FREED: u64 = u64::from_le_bytes(*b"freed\0\0\0");
 const SIZE_SHIFT: u32 = 32;
 const CLASSES: u64 = 80;
 
-/// Four classes for each power of two.
+/// The size of a class's blocks, with their header. There are four classes for each power of two.
 fn class_bytes(class: u64) -> u64 {
     (16 * (4 + class % 4)) << (class / 4)
 }
@@ -29,11 +30,11 @@ fn overwritten<E>(_: E) -> (FaultKind, String) {
 pub struct Heap<'a> {
     pub memory: &'a mut DeviceMemory,
     pub start: u64,
-    /// Format 1 kept neither sizes nor the mark of a freed block.
+    /// Launches that were recorded in format 1 write neither sizes nor the mark of a freed block.
     pub schedule: Schedule,
 }
 
-/// What `malloc` has returned.
+/// The state of a block that `malloc` has returned.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum HeapBlock {
     InUse { bytes: u64 },
@@ -53,7 +54,8 @@ impl HeapBlock {
         }
     }
 
-    /// The block that `pointer` is in or just past, and where that begins, if it does so not far before.
+    /// Finds the block that `pointer` is in or just past, and returns its start too. It searches back for a header, so
+    /// it finds a block only from within its first KiB.
     pub fn around(memory: &DeviceMemory, pointer: u64) -> Option<(u64, HeapBlock)> {
         const REACH: u64 = 1024;
         let aligned = pointer - pointer % HEADER_BYTES;
@@ -74,7 +76,7 @@ impl Heap<'_> {
     /// The size that a module asks for, which is CUDA's default.
     pub const BYTES: u64 = 8 << 20;
 
-    /// The runtime may give the heap another size than the module asked for.
+    /// The heap's size, which the runtime may have set to another than the module asked for.
     fn bytes(&self) -> u64 {
         self.memory.allocation_at(DeviceAddr(self.start)).map_or(0, |heap| heap.size).max(TABLE_BYTES)
     }

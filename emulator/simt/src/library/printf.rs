@@ -64,6 +64,7 @@ pub fn format(format: &[u8], arguments: &mut dyn Arguments) -> Outcome<Vec<u8>> 
     Ok(out)
 }
 
+/// Splits off the longest start of `text` whose bytes are all in `set`.
 fn take<'a>(text: &mut &'a [u8], set: &[u8]) -> &'a [u8] {
     let taken;
     (taken, *text) = text.split_at(text.iter().take_while(|byte| set.contains(byte)).count());
@@ -71,6 +72,7 @@ fn take<'a>(text: &mut &'a [u8], set: &[u8]) -> &'a [u8] {
 }
 
 impl Conversion {
+    /// Parses what follows a `%`. `star` gives the argument for a width or a precision of `*`.
     fn read(text: &mut &[u8], star: &mut dyn FnMut() -> i32) -> Conversion {
         let mut number = |text: &mut &[u8]| match take(text, b"*") {
             [] => take(text, b"0123456789")
@@ -213,6 +215,7 @@ impl Conversion {
     }
 }
 
+/// The digits and the binary exponent for `%a`.
 fn hexadecimal(magnitude: f64, precision: Option<usize>) -> (String, Option<i32>) {
     let field = (magnitude.to_bits() >> 52) as i32;
     let fraction = magnitude.to_bits() & ((1 << 52) - 1);

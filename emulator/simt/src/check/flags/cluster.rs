@@ -10,12 +10,13 @@ use crate::Program;
 use crate::check::executed::Executed;
 use crate::check::shadow::BlockShadow;
 
-/// A barrier that opened before so many further arrivals orders all that any thread did before then.
+/// How many of a cluster's latest arrivals are kept. If those before a barrier's opening are gone, that barrier is
+/// taken to order all that any thread did before it.
 const MAX_ARRIVALS: usize = 512;
 
 struct Arrival {
     step: u64,
-    /// What this arrival and all before it have told.
+    /// The accesses that this arrival and the cluster's earlier ones have shown to be over.
     told: Heard,
 }
 
@@ -24,7 +25,8 @@ struct Arrival {
 pub struct ClusterBarriers(FxHashMap<u64, VecDeque<Arrival>>);
 
 impl ClusterBarriers {
-    /// Comes before an instruction's accesses are checked, even if it has ended its block.
+    /// Notes a warp's arrival or exit, and has the warp hear of the arrivals once the barrier has opened for it. This
+    /// must be called before the instruction's accesses are checked, and even if the instruction has ended its block.
     pub fn follow<P: Program<W>, const W: usize>(
         &mut self,
         instruction: &Executed<'_, P, W>,
@@ -57,6 +59,7 @@ impl ClusterBarriers {
         let step = instruction.at.step;
         let clusters = &instruction.grid.clusters;
         let own = clusters.cluster_of(instruction.at.block);
+        // When a new cluster first arrives, forget those that have ended.
         if !self.0.contains_key(&own) {
             let is_running = |block: u64| instruction.grid.block(block).is_some();
             self.0.retain(|&cluster, _| {

@@ -25,7 +25,7 @@ impl Threads {
     }
 }
 
-/// What some threads have done before a step.
+/// One part of the vector clock: the steps before which some threads' accesses are known to be over.
 #[derive(Clone, Copy, Debug)]
 pub struct Past {
     pub threads: Threads,
@@ -44,7 +44,7 @@ impl Past {
         Past { all: 0, ..self }
     }
 
-    /// The least that holds both.
+    /// The smallest part that covers all that either of the two covers.
     fn merge(self, other: Past) -> Past {
         let first = self.threads.first.min(other.threads.first);
         let last = self.threads.last.max(other.threads.last);
@@ -56,7 +56,7 @@ impl Past {
     }
 }
 
-/// Its parts are in the order of their threads. Warps that have heard the same share them.
+/// A vector clock, whose parts are sorted by their threads. Warps that have heard the same share one list.
 #[derive(Clone, Default)]
 pub struct Heard(Option<Rc<[Past]>>);
 

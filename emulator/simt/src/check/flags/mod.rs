@@ -1,7 +1,8 @@
 //! Follows handshakes through memory: locks, flags, counters and barriers in shared memory. See docs/races.md.
 //!
-//! An instruction that may set a flag leaves a [`Notice`] under its step. The flag's cell has that step, so a warp that
-//! reads the flag finds the notice, and adds it to what it has [`Heard`].
+//! An instruction that may set a flag leaves a [`Notice`] of the accesses that its warp knows to be over. The notice is
+//! *posted* under the instruction's step. The flag's cell holds that step too, so a warp that reads the flag finds the
+//! notice, and adds it to what it has [`Heard`].
 
 mod cluster;
 mod heard;
@@ -23,15 +24,16 @@ use super::shadow::BlockShadow;
 use crate::transfer::Progress;
 use crate::{AccessKind, Program};
 
-/// A flag that was set before so many others counts as following all that any thread did before it.
+/// How many of the latest postings are kept. A flag whose posting is gone is taken to order all that any thread did
+/// before it was set.
 const MAX_POSTINGS: usize = 1 << 16;
 
-/// What one instruction has left in the flags that it wrote.
+/// What a warp learns by reading a flag that the instruction at `step` wrote.
 struct Posting {
     step: u64,
-    /// An atomic update hands on what the write before it told.
+    /// For an atomic update, what the flag's previous write had told. Readers learn that too.
     handed_on: Heard,
-    /// `None` if it only waits.
+    /// The writing warp's own notice, or `None` if the instruction only waits at a barrier.
     notice: Option<Notice>,
 }
 
@@ -50,15 +52,16 @@ pub struct Flags {
     postings: VecDeque<Posting>,
     /// The postings before this step have been dropped.
     kept_from: u64,
-    /// What the present instruction hands on, and the step of the last flag that it has looked at.
+    /// What the present instruction's posting will hand on from the flags that it has updated.
     handed_on: Heard,
+    /// The step of the last write that the present instruction has looked at, so that its lanes do not repeat the work.
     looked_at: Option<u64>,
-    /// It hands on all that came before this step, too.
+    /// The present instruction also hands on every thread's accesses before this step.
     handed_before: u64,
 }
 
 impl Flags {
-    /// What the instruction at `step` has told, if it left a posting that is still kept.
+    /// What the instruction at `step` has told, if its posting is still kept. `is_near` is as for `Notice::news`.
     fn news(&self, step: u64, is_near: bool) -> Option<Heard> {
         let index = self.postings.binary_search_by_key(&step, |posting| posting.step).ok()?;
         let posting = &self.postings[index];
@@ -69,7 +72,8 @@ impl Flags {
         Some(news)
     }
 
-    /// What a flag's write has told. Without a posting, it is a plain store of a wave that had heard nothing.
+    /// What a flag's last write has told. It lacks a posting in three cases: another lane of this instruction made it,
+    /// it is a plain store by a wave that had heard nothing, or the posting has been dropped.
     fn news_of<P: Program<W>, const W: usize>(
         &self,
         instruction: &Executed<'_, P, W>,
@@ -100,7 +104,7 @@ impl Flags {
         news
     }
 
-    /// An atomic or volatile read may be of a flag. Then what its writer knew to be over is ordered for the warp.
+    /// Follows an atomic or volatile read. If the word may be a flag, the warp hears what its writer knew to be over.
     #[inline(always)]
     pub fn look<P: Program<W>, const W: usize>(
         &mut self,
@@ -152,7 +156,7 @@ impl Flags {
         }
     }
 
-    /// A warp has waited for the asynchronous work that was issued at `step`.
+    /// Follows a wait for the asynchronous work that was issued at `step`. The warp hears what the issuer knew then.
     pub fn hear_of_work<const W: usize>(&self, step: u64, clock: &mut Clock<W>) {
         match self.news(step, true) {
             Some(news) => clock.heard.join(&news),

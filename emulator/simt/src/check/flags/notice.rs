@@ -6,16 +6,17 @@ use crate::check::executed::Executed;
 use crate::check::shadow::BlockShadow;
 use crate::warp::GROUP_WARPS;
 
-/// The steps before which a block's accesses have been followed by a fence of one of its threads, or 0.
+/// The step just after a block's last fence of each scope, by any of its threads, or 0 if there has been none.
 #[derive(Clone, Copy, Default)]
 pub struct Fences {
-    /// By one of any scope, or by an atomic exchange.
+    /// For a fence of any scope. An atomic exchange counts as one.
     pub block: u64,
-    /// By one for other blocks too.
+    /// For a fence that other blocks observe too.
     pub device: u64,
 }
 
 impl Fences {
+    /// As if a fence of the widest scope were at `step`.
     pub fn at(step: u64) -> Fences {
         Fences { block: step + 1, device: step + 1 }
     }
@@ -60,7 +61,8 @@ impl Notice {
         Notice { heard, own, fences }
     }
 
-    /// What a reader learns. One that `is_near` is in the same block, or reads shared memory.
+    /// What a reader of the flag learns. Writes count only as far as a fence has published them. A fence for the block
+    /// is enough if the reader `is_near`: if it is in the same block, or the flag is in shared memory.
     pub fn news(&self, is_near: bool) -> impl Iterator<Item = Past> {
         let fenced = if is_near { self.fences.block } else { self.fences.device };
         let heard = self.heard.parts().map(move |past| if fenced == 0 { past.only_reads() } else { past });

@@ -67,7 +67,7 @@ fn buffer_at(memory: &DeviceMemory, address: u64) -> Option<Object> {
     Some(Object { base: own.start.0, reach: memory.buffer_of(&before).start..memory.buffer_of(&own).end })
 }
 
-/// What the tags name, counted from 1. Local variables are as thread 0 has them.
+/// The objects that pointers' tags name. Tags count from 1. A local variable is kept at its address in thread 0.
 #[derive(Default)]
 pub struct Objects {
     all: Vec<Object>,
@@ -126,8 +126,8 @@ impl Objects {
         }
     }
 
-    /// Before the instruction at `pc`: whether it adds something to the addresses of shared or local variables,
-    /// which then have their tags in `found`.
+    /// Returns whether the instruction at `pc` adds an index to the address of a shared or local variable. If so,
+    /// `found` gets each lane's tag for that variable. This must be called before the instruction runs.
     #[inline(always)]
     pub fn find_indexed_variables<P: Program<W>, const W: usize>(
         &mut self,
@@ -208,8 +208,9 @@ impl Objects {
         }
     }
 
-    /// Tags the address in the two rows from `row`, if a variable of the module begins there. The compiler has added
-    /// a constant to any other, so that is only a [guess](Object::is_guess), and in optimised code too poor a one.
+    /// Tags the address in the two rows from `row` with the module's variable that begins there. An address inside a
+    /// variable has had a constant added by the compiler, so that variable is only a [guess](Object::is_guess). In
+    /// optimised code the guess is too poor, and such an address gets no tag.
     fn tag_module_address<P: Program<W>, const W: usize>(
         &mut self,
         instruction: &Executed<'_, P, W>,
@@ -237,7 +238,8 @@ impl Objects {
         tags.set(row + 1, &Row([self.tag_of(object); W]), Row::<W>::ALL);
     }
 
-    /// Any aligned pair of words from memory other than the thread's own may be a pointer to a buffer.
+    /// Tags each loaded pair of words that points into a buffer. Only aligned pairs count. Loads from local memory are
+    /// left out, since that keeps its tags.
     fn tag_loaded_pointers<P: Program<W>, const W: usize>(
         &mut self,
         instruction: &Executed<'_, P, W>,

@@ -14,7 +14,7 @@ use crate::lanes::has_lane;
 use crate::transfer::Progress;
 use crate::{AccessKind, Completion, Program, Queue, Row, each, first, window};
 
-/// A warp's groups of products take turns at so many tags.
+/// How many different tags a warp's groups of products get, in rotation.
 const GROUP_TAGS: u32 = 8;
 
 /// A tag of each kind among an instruction's inputs, or 0.
@@ -41,7 +41,8 @@ impl Sources {
 }
 
 impl<const W: usize> Checker<'_, W> {
-    /// Must come before anything tags the instruction's results.
+    /// Gathers the tags of what the instruction reads, in registers and memory. This must be called before anything
+    /// tags its results.
     pub(in crate::check) fn find_sources<P: Program<W>>(
         &mut self,
         instruction: &Executed<'_, P, W>,

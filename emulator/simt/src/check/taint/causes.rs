@@ -47,7 +47,7 @@ pub enum Cause {
     Narrowed {
         source: Tag,
     },
-    /// Its load faulted.
+    /// The value's load faulted, and was skipped.
     Lost,
     Infinity,
     /// `infinity` is the tag of the infinity that the NaN came from, or 0.
@@ -107,7 +107,7 @@ enum Key {
 pub struct Causes {
     origins: Vec<Origin>,
     tags: FxHashMap<Key, Tag>,
-    /// Whether any is a NaN or an infinity.
+    /// Whether any of the causes is a NaN or an infinity.
     pub has_numbers: bool,
 }
 

@@ -252,7 +252,7 @@ impl<const W: usize> Checker<'_, W> {
         tags
     }
 
-    /// Machine code loads a constant NaN far ahead of its line, so it counts as made where it is first chosen.
+    /// Moves the origin of a constant NaN to this selection. Machine code loads such a constant far ahead of its line.
     fn place_chosen_nans<P: Program<W>>(&mut self, instruction: &Executed<'_, P, W>, tags: &mut Row<W>) {
         let meanings = &instruction.grid.program.meanings().instructions;
         for lane in each(tags.nonzero() & instruction.lanes) {
@@ -265,7 +265,7 @@ impl<const W: usize> Checker<'_, W> {
         }
     }
 
-    /// The toolkit's conversion replaces any NaN by a constant one, which must keep the tag.
+    /// Carries a NaN's tag through the toolkit's conversion to 8 bits, which replaces any NaN by a constant one.
     fn follow_conversion<P: Program<W>>(
         &self,
         instruction: &Executed<'_, P, W>,

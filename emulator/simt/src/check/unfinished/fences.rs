@@ -12,7 +12,7 @@ use crate::check::report::{Details, Identity, one_access};
 use crate::check::shadow::{BlockShadow, WarpShadow};
 use crate::{Access, AccessKind, Completion, Program, Queue, each, first, window};
 
-/// Where a warp stands with the fence for its products' registers.
+/// When a warp last executed the fence for its products' registers, relative to its last wait for products.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum ProductFence {
     #[default]

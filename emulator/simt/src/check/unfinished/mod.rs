@@ -37,7 +37,7 @@ impl<const W: usize> Checker<'_, W> {
             let Some((rival, writes)) = rival else { continue };
             let site = self.report.site_of(instruction);
             let address = access.addresses.get(lane);
-            // No thread is as far from another as work that may end at any time.
+            // Work that may end at any time is the likeliest to do harm, so it gets the greatest distance.
             let circumstances = Circumstances {
                 memory: Some(window::space(address)),
                 distance: Some(Distance::OtherBlock),
@@ -142,7 +142,8 @@ impl<const W: usize> Checker<'_, W> {
         }
     }
 
-    /// A copy between two blocks has read its sender's memory, and only its receiver hears that it is over.
+    /// Ends the work of `ticket` in the cluster's other blocks too. A copy between two blocks keeps its sender's memory
+    /// busy, but only its receiver hears that it is over.
     fn deliver_in_cluster<P: Program<W>>(
         &mut self,
         instruction: &Executed<'_, P, W>,

@@ -17,6 +17,7 @@ use crate::{Access, AccessKind, Program, each, window};
 /// Most kernels never make a full wait, so only the latest copies are kept.
 const MAX_COPIES: usize = 16;
 
+/// A bulk copy to global memory, with the bytes that it writes.
 struct Copy {
     issued: Stamp,
     /// How many groups its thread has committed since.
