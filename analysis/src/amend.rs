@@ -13,12 +13,13 @@ use crate::records::Store;
 #[derive(Default)]
 pub(crate) struct Amended {
     pub records: Store,
-    /// By the places of their launches in `records`, as are the suspects.
+    /// The snapshots that were added after the recording, by the place of their launch in `records`.
     pub snapshots: HashMap<usize, Snapshot>,
-    /// For each fault that no launch is known for, the launches that were in flight.
+    /// For each fault whose launch is unknown, the places of the launches that were in flight.
     pub suspects: Vec<Vec<usize>>,
+    /// The place of each operation whose end has not been seen yet.
     unfinished: HashMap<(Pid, OperationId), usize>,
-    /// What each process last waited long for.
+    /// For each process, the operations of its last wait that took long.
     overdue: HashMap<Pid, Vec<OperationId>>,
 }
 
@@ -66,7 +67,7 @@ impl Amended {
                     self.end(place, Ending { end: LaunchEnd::Finished, fault: None });
                 }
             }
-            // They go on, but their recipes are of no use.
+            // These launches go on running, but can no longer be recomputed.
             Action::Abandoned { launches, ending } if !ending.end.is_abnormal() => {
                 for &id in launches.iter() {
                     if let Some(operation) =
@@ -112,7 +113,7 @@ impl Amended {
         }
     }
 
-    /// The launch was behind one that never ended.
+    /// Turns a launch into a marker, since it was queued behind one that never ended.
     fn never_began(&mut self, place: usize) {
         if let Some(operation) = self.operation(place) {
             operation.work = Work::Marker;
@@ -120,6 +121,8 @@ impl Amended {
         }
     }
 
+    /// Ends the launches at `places`, which were in flight at a fault or an interrupt. If several may have faulted, all
+    /// become suspects. Otherwise the first of each stream gets `ending`, and the rest never began.
     fn abandon(&mut self, places: Vec<usize>, ending: &Ending) {
         if let LaunchEnd::Faulted { message } = &ending.end
             && places.len() > 1
@@ -147,6 +150,7 @@ impl Amended {
         }
     }
 
+    /// Keeps a snapshot that was added later. If it shows which suspect faulted, that settles the other suspects too.
     fn add_snapshot(&mut self, snapshot: &Snapshot) -> Result<(), Error> {
         let place = usize::try_from(snapshot.record).unwrap_or(usize::MAX);
         if self.launch(place).is_none() {

@@ -146,6 +146,8 @@ impl Cutter<'_> {
         Ok(record)
     }
 
+    /// Writes the opening of a trace that begins in mid-run: the records that still stand, such as allocations and
+    /// modules, then each device's memory, and the host's keyframe.
     fn begin(&mut self, starts: &[DeviceStart]) -> Result<(), LogError> {
         let pause = EventIndex(self.trace.events_dropped() + self.events.start.0 - 1);
         self.writer.skip_events(pause.0)?;
@@ -202,7 +204,8 @@ impl Cutter<'_> {
         Ok(())
     }
 
-    /// A snapshot holds what had changed since its keyframe. The range may begin with a later one.
+    /// Stores a snapshot's earlier memory anew, as its difference from the start of the range. It held what had changed
+    /// since its own keyframe, which the new trace may lack.
     fn rebase(&mut self, snapshot: &mut Snapshot, start: &DeviceStart) -> Result<(), LogError> {
         let log = start.log;
         let Some(record) = log.records.index_of(snapshot.record as usize) else { return Ok(()) };

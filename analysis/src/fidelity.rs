@@ -220,7 +220,8 @@ impl DeviceLog {
         }
     }
 
-    /// The software device gives the same bits every time, so only a vendor's result can have been rounded otherwise.
+    /// Judges a re-execution whose memory differs from the recording. The software device gives the same bits every
+    /// time, so rounding can explain the difference only for a launch that ran on a vendor's device.
     fn judge_difference(
         &self,
         record: &LaunchRecord,
@@ -241,6 +242,8 @@ impl DeviceLog {
         })
     }
 
+    /// Describes how `found` differs from the recorded memory after a launch, if it does. Where the trace has only a
+    /// digest of that memory, a `found` that matches is kept for recomputation.
     fn difference_after(
         &self,
         record: &LaunchRecord,

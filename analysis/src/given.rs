@@ -60,8 +60,9 @@ impl Given {
 /// The parts of allocations that each call was given.
 pub struct Parts<'a> {
     pub(crate) log: &'a DeviceLog,
-    /// With the index of the record that says so.
+    /// Each call that was given parts, with the index of the record that lists them.
     calls: Vec<(EventIndex, usize)>,
+    /// Where each part begins. An allocation that holds any of these is a pool.
     starts: BTreeSet<DeviceAddr>,
 }
 
@@ -119,6 +120,7 @@ impl<'a> Parts<'a> {
         all
     }
 
+    /// The buffer that `pointer` means within the allocation `whole`, as far as the calls up to `call` tell.
     pub(crate) fn bounds(
         &self,
         whole: Allocation,

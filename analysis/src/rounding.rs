@@ -11,10 +11,11 @@ use rewarp_api::{DeviceMemory, MemoryError, PAGE_SIZE};
 use rewarp_device::backend::pages_of;
 use rewarp_schema::DeviceAddr;
 
+/// The fields of a floating-point format, and how closely two devices must agree in it.
 struct Layout {
     exponent_bits: u32,
     fraction_bits: u32,
-    /// Two results must agree in so many bits.
+    /// A difference is rounding if it is this many bits below the largest number that differs.
     agreeing_bits: i32,
 }
 
@@ -22,6 +23,7 @@ enum Number {
     Normal(f64),
     /// What an invalid operation makes, on a CPU or on a GPU.
     DefaultNan,
+    /// An infinity, a subnormal number or any other NaN. A difference in one of these is never rounding.
     Other,
 }
 

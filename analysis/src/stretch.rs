@@ -24,7 +24,7 @@ pub(crate) struct Stretches {
 }
 
 impl Stretches {
-    /// Records are added in order.
+    /// Follows the record with the index `place`. Records must be added in order.
     pub fn add(&mut self, place: usize, action: &Action) {
         if is_evidence(action) {
             self.evidence.push(place);

@@ -16,7 +16,7 @@ pub use specials::Special;
 use crate::reach::damaged;
 use crate::{Element, Given, LaunchRecord, LogError, Parts};
 
-/// Of a page's runs of changed bytes, so many are kept, and its last.
+/// The most runs of changed bytes that are kept for one page, besides its last changed byte.
 const MOST_RUNS_OF_A_PAGE: usize = 16;
 
 pub struct Boundary<'a> {
@@ -25,12 +25,12 @@ pub struct Boundary<'a> {
     pub before: DeviceMemory,
     pub after: DeviceMemory,
     pub given: Vec<Given>,
-    /// In order. They hold all that has changed.
+    /// The pages that the launch may have changed, in order.
     pub(crate) pages: Vec<DeviceAddr>,
 }
 
 impl<'a> Boundary<'a> {
-    /// `None` unless the run's own memory can be had.
+    /// Loads the memory around a launch. Returns `None` if it is unavailable, or is known to differ from the run's.
     pub fn of(parts: &'a Parts<'a>, launch: &'a LaunchRecord) -> Result<Option<Self>, LogError> {
         let log = parts.log;
         if !launch.snapshots {
@@ -69,7 +69,7 @@ impl<'a> Boundary<'a> {
         declared.or(narrowest).map_or(1, |element| element.bytes() as u64)
     }
 
-    /// The elements that it has changed. Where those lie in very many runs, some of the runs on each page.
+    /// The elements that the launch has changed. On a page with very many runs of them, some runs are left out.
     pub fn changes(&self) -> Result<Ranges, LogError> {
         let mut changes = Ranges::default();
         let floats = self.named_floats();
@@ -95,7 +95,7 @@ impl<'a> Boundary<'a> {
         Ok(changes)
     }
 
-    /// Whether it has changed any of these bytes.
+    /// Whether the launch has changed any of these bytes.
     pub fn has_changed(&self, bytes: Range<u64>) -> Result<bool, LogError> {
         let first = self.pages.partition_point(|page| page.0.saturating_add(PAGE_SIZE as u64) <= bytes.start);
         for &page in self.pages[first..].iter().take_while(|page| page.0 < bytes.end) {

@@ -12,7 +12,7 @@ use super::{Boundary, on_page};
 use crate::reach::pages_of;
 use crate::{Element, Extent, Given, LogError};
 
-/// So many of a launch's new NaNs are listed, and as many of its infinities.
+/// The most new NaNs that are listed for a launch, and likewise the most infinities.
 const MOST_LISTED: usize = 64;
 const WORD_BYTES: usize = 4;
 
@@ -36,7 +36,7 @@ enum Reading<'a> {
 }
 
 impl<'a> Reading<'a> {
-    /// `None` for integers.
+    /// How to read a buffer: as its declared type, or else as `otherwise`. Returns `None` if it holds no floats.
     fn of(given: &Given, otherwise: Self) -> Option<Self> {
         if !given.holds_floats() {
             return None;
@@ -44,7 +44,7 @@ impl<'a> Reading<'a> {
         Some(given.element().map_or(otherwise, Self::Known))
     }
 
-    /// `bytes` lie at `start`.
+    /// Finds the NaNs and infinities in `bytes`, which lie at the address `start`.
     fn find(self, start: u64, bytes: &[u8]) -> Vec<Special> {
         match self {
             Self::Known(element) => specials(element, start, bytes),
@@ -67,6 +67,8 @@ fn specials(element: Element, start: u64, bytes: &[u8]) -> Vec<Special> {
     found
 }
 
+/// Like `specials`, but it finds none unless the bytes look like floats of this type, with at least `least_ordinary`
+/// ordinary numbers among them.
 fn guessed(element: Element, start: u64, bytes: &[u8], least_ordinary: usize) -> Vec<Special> {
     let found = specials(element, start, bytes);
     // The lower half of a wider number may hold any bits.
@@ -95,7 +97,7 @@ impl Special {
 }
 
 impl Boundary<'_> {
-    /// The first of the NaNs and of the infinities that it has written over other values.
+    /// The first NaNs and the first infinities that the launch has written over other values.
     pub fn new_specials(&self) -> Result<Vec<Special>, LogError> {
         let named = self.named_floats();
         let untyped = if named.is_empty() { Reading::Unknown } else { Reading::Likely(&named) };
@@ -115,7 +117,7 @@ impl Boundary<'_> {
         Ok(nans)
     }
 
-    /// The buffers of floats that it was given, and those that it has changed without being given them.
+    /// The buffers of floats that the launch was given, and those that it has changed without being given them.
     fn outputs<'r>(&self, untyped: Reading<'r>) -> Vec<(Allocation, Reading<'r>)> {
         let mut outputs = Vec::new();
         for given in &self.given {
@@ -130,10 +132,10 @@ impl Boundary<'_> {
         outputs
     }
 
-    /// A NaN, or else an infinity, that it may have read.
+    /// Finds a NaN that the launch may have read, or an infinity if `wants_nan` is false.
     ///
-    /// One that it overwrites does not count, since a new tensor holds whatever was there before. `near` is the
-    /// offset in a buffer to try first.
+    /// A NaN that the launch overwrites does not count, since a new tensor holds whatever was there before. `near` is
+    /// the offset in a buffer to try first.
     pub fn special_input(&self, wants_nan: bool, near: u64) -> Result<Option<Special>, LogError> {
         let untyped = Reading::Likely(&Element::FLOATS);
         let mut inputs: Vec<_> = self.given.iter().collect();
@@ -182,7 +184,7 @@ impl Boundary<'_> {
         Ok(None)
     }
 
-    /// The buffer that it was given which holds `address`, if the bounds of that are known.
+    /// The launch's buffer that holds `address`, if the bounds of that buffer are known.
     pub fn given_at(&self, address: DeviceAddr) -> Option<&Given> {
         self.given.iter().find(|given| given.extent != Extent::Pool && given.buffer.holds(address, 1))
     }

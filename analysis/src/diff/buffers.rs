@@ -74,6 +74,7 @@ impl<'a> Buffers<'a> {
             && self.iter().all(|pair| pair.right.start != start)
     }
 
+    /// Pairs the buffers that each pair of `pending` pointers leads to, and follows the pointers that those hold.
     fn follow(
         &mut self,
         mut pending: Vec<(DeviceAddr, DeviceAddr)>,

@@ -12,7 +12,7 @@ use super::{Divergence, Kind};
 use crate::LogError;
 use crate::boundary::Boundary;
 
-/// `side` is the launch in the first run.
+/// Names the buffer of each differing element, and the call that allocated it. `side` is the first run's launch.
 pub(super) fn add_names(divergence: &mut Divergence, side: &Boundary<'_>) -> Result<(), LogError> {
     let log = side.parts().log;
     let names = log.parameter_names(side.launch);

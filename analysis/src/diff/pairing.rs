@@ -42,7 +42,8 @@ fn in_order([mut left, mut right]: [Range<usize>; 2], pairs: &mut Vec<Pair>) {
 /// Pairs the launches that lie between matches.
 type Fallback<'a> = &'a dyn Fn([Range<usize>; 2], &mut Vec<Pair>);
 
-/// Runs repeat themselves, so the nearest match is taken, and not the one that leaves the fewest unpaired at the end.
+/// Pairs the launches in `ranges` whose keys match, and leaves those between matches to `between`. Runs repeat
+/// themselves, so the nearest match is taken, and not the one that leaves the fewest unpaired at the end.
 fn align<K: Eq + Hash>(
     keys: &[Vec<K>; 2],
     ranges: [Range<usize>; 2],
@@ -65,7 +66,7 @@ fn align<K: Eq + Hash>(
     between([left, right], pairs);
 }
 
-/// `places` are those of each key in the right run.
+/// The best next pair of launches with equal keys. `places` lists where each key occurs in the right run.
 fn next_match<K: Eq + Hash>(
     keys: &[Vec<K>; 2],
     places: &HashMap<&K, Vec<usize>>,

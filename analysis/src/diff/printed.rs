@@ -48,6 +48,7 @@ impl Printers {
         Ok(if lines == [None, None] { None } else { Some(lines) })
     }
 
+    /// The digest of the launch's module, or `None` if that module cannot print.
     fn printing_code(&mut self, run: usize, side: &Boundary<'_>) -> Result<Option<blake3::Hash>, LogError> {
         let log = side.parts().log;
         let code = &log.module(side.launch.module)?.code;
@@ -62,6 +63,7 @@ impl Printers {
     }
 }
 
+/// Re-executes a launch, and returns what it prints. Returns `None` if it cannot be run to its end.
 fn output(side: &Boundary<'_>) -> Option<String> {
     let launch = side.launch;
     let module = side.parts().log.code(launch.module).ok()?;

@@ -18,8 +18,9 @@ pub struct Wait {
     pub began: u64,
     /// `None` if it never ended.
     pub arrived: Option<u64>,
-    /// The call of the meeting whose turn came last, and when that was.
+    /// The call of the meeting that began last.
     pub straggler: CallIndex,
+    /// When the straggler's call began.
     pub complete: u64,
 }
 

@@ -16,7 +16,7 @@ const LOOKAHEAD: i64 = 16;
 pub struct Absence {
     pub rank: u32,
     pub process: ProcessIndex,
-    /// It may have made its call, which is behind other work.
+    /// The rank's own call, if it has made one. That call is then held up behind other work.
     pub call: Option<CallIndex>,
 }
 
@@ -69,6 +69,7 @@ impl Job {
         later.map(|it| self.signature(it)).collect()
     }
 
+    /// Says how the calls of a meeting differ, if they do.
     fn disagreement(&self, meeting: &[CallIndex]) -> Option<Cause> {
         let mut votes: HashMap<Signature, usize> = HashMap::new();
         for &call in meeting {
@@ -116,6 +117,7 @@ impl Job {
         communicator.members.keys().filter_map(|&rank| party(rank, call_of(rank))).collect()
     }
 
+    /// The first meeting of a channel in which the ranks disagree, or wait in vain.
     fn first_fault(
         &self,
         communicator: &Communicator,

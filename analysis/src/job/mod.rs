@@ -63,7 +63,7 @@ pub type Meetings = BTreeMap<u64, Vec<CallIndex>>;
 
 pub struct Communicator {
     pub size: u32,
-    /// Those whose traces are there.
+    /// The members whose traces have been added, by rank.
     pub members: BTreeMap<u32, Member>,
     pub channels: BTreeMap<Channel, Meetings>,
 }
@@ -123,7 +123,7 @@ impl Job {
         self.processes.len() - 1
     }
 
-    /// `None` if another process has that rank, as when a trace is given twice.
+    /// Adds a call to its meeting. Returns `None` if another process has that rank, as when a trace is given twice.
     fn add_call(
         &mut self,
         process: ProcessIndex,

@@ -17,7 +17,7 @@ pub enum Error {
     Scratch(std::io::Error),
     #[error("launch {0} cannot be stored: {why}", why = LaunchRecord::NO_SNAPSHOTS)]
     NoSnapshots(LaunchIndex),
-    /// `reason` names the secrets.
+    /// The secrets cannot be overwritten. `reason` names them.
     #[error("no file was written{reason}. Record again {advice}, or pack with --keep-secrets")]
     Secrets { reason: String, advice: String },
 }

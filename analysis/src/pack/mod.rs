@@ -27,14 +27,14 @@ use crate::{DeviceLog, LaunchRecord, LogError};
 pub struct Request {
     /// The launches whose snapshots are to be stored.
     pub launches: Vec<RangeInclusive<u64>>,
-    /// `None` for all.
+    /// The events to keep, or `None` for all.
     pub events: Option<Range<EventIndex>>,
     pub keeps_secrets: bool,
     /// Whether the files of the system and of toolkits are added too.
     pub with_system: bool,
     /// Further sources that the caller knows of.
     pub sources: BTreeSet<PathBuf>,
-    /// An empty file, for a cut.
+    /// An empty file, which holds the shortened trace if a range has to be cut.
     pub scratch: File,
 }
 
@@ -42,13 +42,13 @@ pub struct Request {
 pub struct Packing {
     pub trace: Arc<Trace>,
     pub additions: Additions,
-    /// Those that were found. They are overwritten, unless the request keeps them.
+    /// The secrets that were found. They are overwritten, unless the request keeps them.
     pub secrets: Vec<Secret>,
     pub cover: Cover,
     /// The files that the program opened, or why they are not known.
     pub opened: Result<BTreeSet<PathBuf>, rewarp_host::Error>,
     searcher: Searcher,
-    /// Those of the original, if launches are to be stored.
+    /// The device logs of the original trace, if launches are to be stored.
     logs: Vec<DeviceLog>,
     launches: Vec<RangeInclusive<u64>>,
 }
@@ -87,7 +87,7 @@ pub fn prepare(original: &Arc<Trace>, request: Request) -> Result<Packing, Error
 }
 
 impl Packing {
-    /// `progress` is told of each run of [`Trace::raw_bytes`] that is done.
+    /// Writes the packed trace. `progress` is told of each run of [`Trace::raw_bytes`] that is done.
     pub fn write(&self, file: File, progress: impl FnMut(u64)) -> Result<(), Error> {
         let mut writer = TraceWriter::dense(file, self.trace.header(), self.trace.raw_bytes())?;
         writer.copy_from(&self.trace, progress)?;
@@ -107,7 +107,7 @@ impl Packing {
     }
 }
 
-/// In order, so that each is recomputed from the one before.
+/// Finds the launches with these numbers. They are sorted, so that each can be recomputed from the one before.
 fn find_launches<'a>(
     logs: &'a [DeviceLog],
     ranges: &[RangeInclusive<u64>],

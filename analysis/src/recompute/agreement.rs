@@ -58,6 +58,7 @@ impl Recomputer {
         true
     }
 
+    /// Recomputes up to the record `evidence`, and notes in the verdicts whether the memory agrees with it.
     fn compare(
         &mut self,
         log: &DeviceLog,

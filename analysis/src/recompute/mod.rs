@@ -46,7 +46,7 @@ pub(crate) struct Recomputer {
     obstacles: BTreeMap<usize, String>,
     /// By the first record of a stretch: the count of records up to which no launch depends on the order of atomics.
     repeatable_until: HashMap<usize, usize>,
-    /// The same of each kernel that has been looked at.
+    /// For each kernel that has been looked at, whether its result depends on the order of its atomics.
     depend_on_order: HashMap<(rewarp_schema::ModuleId, std::sync::Arc<str>), bool>,
 }
 
@@ -95,7 +95,7 @@ impl Recomputer {
         self.keep(log, stretch, count, &progress)
     }
 
-    /// Copies and fills need no driver.
+    /// Takes `base` from `from` records to `count`, where no launch lies between. Copies and fills need no driver.
     fn without_launches(
         &mut self,
         log: &DeviceLog,
@@ -107,6 +107,7 @@ impl Recomputer {
         runner.advance(log, count, &mut self.verdicts).and_then(|()| runner.memory()).map_err(unavailable)
     }
 
+    /// Recomputes the memory after `count` records, and caches it.
     fn keep(
         &mut self,
         log: &DeviceLog,
@@ -182,7 +183,7 @@ impl Recomputer {
         Ok(runner)
     }
 
-    /// A runner that fails is dropped, and what it failed at is not tried again.
+    /// Calls `work` with the runner. A runner that fails is dropped, and what it failed at is not tried again.
     fn with_runner<T>(
         &mut self,
         log: &DeviceLog,

@@ -118,7 +118,7 @@ impl Runner {
         Ok(())
     }
 
-    /// `took` is the work's time in the recording.
+    /// Gives the back end one task, to run after the last. `took` is the work's time in the recording.
     pub fn submit(&mut self, command: Command, took: Span) -> Result<(), Failure> {
         self.tasks += 1;
         let id = OperationId(self.tasks);
@@ -130,6 +130,7 @@ impl Runner {
         if self.is_on_vendor() { Ok(()) } else { self.finish() }
     }
 
+    /// Waits for the tasks that have been submitted.
     pub fn finish(&mut self) -> Result<(), Failure> {
         let Some(last) = self.running.take() else { return Ok(()) };
         let patience = std::mem::replace(&mut self.patience, LEAST_PATIENCE);

@@ -13,7 +13,8 @@ use super::runner::Runner;
 use super::settings;
 use crate::{DeviceLog, LogError};
 
-/// `None` if the software device is to recompute. `has_begun` says that the vendor's has done a part already.
+/// Starts a runner on the vendor's device, or returns `None` if the software device is to recompute. `has_begun` says
+/// that the vendor's device has done a part already, so that there is no falling back.
 pub(super) fn start(log: &DeviceLog, has_begun: bool) -> Result<Option<Runner>, LogError> {
     let is_asked_for = settings::device() == plugin::Backend::Vendor;
     // A GPU is outside the seal, so it runs a stranger's code only on request.

@@ -91,7 +91,7 @@ impl Runner {
         }
     }
 
-    /// The region comes from the trace. Its rows must lie in one allocation, without covering it many times over.
+    /// Refuses a region unless its rows lie in one allocation, without covering it many times over.
     fn check(&self, region: &Region) -> Result<(), Failure> {
         let bytes = region.width.checked_mul(region.rows).and_then(|it| it.checked_mul(region.slices));
         match (region.span(), bytes) {

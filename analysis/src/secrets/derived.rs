@@ -22,7 +22,8 @@ const SAMPLE_LIMIT: usize = 1 << 16;
 pub(super) struct Samples(BTreeSet<Value>);
 
 impl Samples {
-    /// `original` is a send with the secrets themselves overwritten, and `other` is the same send of the run without them.
+    /// Takes samples of `original` where it differs from `other`. `original` is what one syscall sent, with the secrets
+    /// themselves overwritten. `other` is what it sent in the run without them.
     pub fn add(&mut self, original: &[u8], other: &[u8]) {
         if original.len() < SHORTEST_SAMPLE || original == other {
             return;

@@ -86,7 +86,8 @@ impl Collector {
         self.values.into_iter().map(|((source, label), values)| Secret { source, label, values }).collect()
     }
 
-    /// The variables are where the kernel put them, at the top of each process's first stack.
+    /// Collects the secrets of a trace that begins at a keyframe. The variables are where the kernel put them, at the
+    /// top of each process's first stack.
     fn add_keyframe(&mut self, trace: &Trace, segment: &Segment) -> Result<(), Error> {
         let mut stacks = Vec::new();
         for part in trace.keyframe(segment) {

@@ -103,7 +103,7 @@ pub(super) fn locate(trace: &Trace, secrets: &[Secret]) -> Result<Vec<Occurrence
 }
 
 impl Locator<'_> {
-    /// Returns the secrets that the blob holds.
+    /// Notes each place in `blob` that holds a secret, and returns which secrets it holds.
     fn search_blob(&mut self, blob: &Blob, searcher: &Searcher) -> Result<BTreeSet<usize>, Error> {
         let mut present = BTreeSet::new();
         let mut block = Vec::new();

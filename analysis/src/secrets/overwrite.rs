@@ -20,9 +20,9 @@ pub enum Overwritten {
     Done(Cleaned),
     /// The run depends on these.
     Needed(Vec<Secret>),
-    /// The original does not replay here, for this reason.
+    /// The original trace does not replay here, for this reason, so nothing can be proved.
     Unproven(rewarp_host::Error),
-    /// The trace begins with the program's memory, and nothing tells what the program had made of them by then.
+    /// The trace begins in mid-run, and nothing tells what the program had made of the secrets by then.
     BeginsInMidRun,
 }
 

@@ -51,12 +51,12 @@ impl Searcher {
         Self { covers: secrets.iter().map(|secret| secret.cover(cover)).collect(), ..Self::new(secrets) }
     }
 
-    /// Finds what is left of values too, as in a block that has been freed.
+    /// Finds long pieces of values too, such as what is left of one in a block that has been freed.
     pub fn for_memory(secrets: &[Secret]) -> Self {
         Self::build(secrets, REMNANT_BYTES)
     }
 
-    /// Finds pieces of values too.
+    /// Finds pieces of values too, down to the size of a register.
     pub fn for_registers(secrets: &[Secret]) -> Self {
         Self::build(secrets, PIECE_BYTES)
     }

@@ -52,6 +52,7 @@ impl Slice {
 }
 
 impl Held {
+    /// Merges `next` into the held slice if it may, and returns whether it did.
     fn takes_in(&mut self, next: &Slice, grouping: usize) -> bool {
         let is_same_line = next.kind == SliceKind::Line && self.slice.details.stack == next.details.stack;
         let has_room = self.count < grouping && self.slice.is_ordinary() && next.is_ordinary();
@@ -92,7 +93,7 @@ impl<'a> Output<'a> {
         })
     }
 
-    /// A track's slices come in order.
+    /// Adds a slice to a track. Each track's slices must come in order.
     pub fn add(&mut self, track: &str, slice: Slice) -> io::Result<()> {
         let number = self.number_of(track);
         if self.held.get_mut(&number).is_some_and(|held| held.takes_in(&slice, self.grouping)) {
@@ -124,7 +125,7 @@ impl<'a> Output<'a> {
         }
     }
 
-    /// Returns the numbers of its tracks, by name.
+    /// Ends the present process, and returns the numbers of its tracks, by name.
     pub fn end_process(&mut self) -> io::Result<BTreeMap<String, usize>> {
         let tracks = std::mem::take(&mut self.tracks);
         for &number in tracks.values() {

@@ -15,7 +15,7 @@ use crate::DeviceLog;
 /// Ranges that overlap more deeply than this share the last track.
 const MOST_LEVELS: usize = 32;
 
-/// A range that never ended lasts until `end`.
+/// Draws one process's ranges and marks. A range that never ended lasts until `end`.
 pub(super) fn draw(log: &DeviceLog, origin: u64, end: f64, output: &mut Output<'_>) -> io::Result<()> {
     // By their ids, each with the name of its tracks.
     let mut ranges = BTreeMap::<u64, (String, Slice)>::new();

@@ -46,7 +46,7 @@ impl Ranks {
         name_ranks(self.job.processes[process].ranks.as_slice())
     }
 
-    /// The worst first.
+    /// The ranks that others have waited for, the worst first.
     pub fn stragglers(&self) -> Vec<Straggler> {
         // By the straggler's call: the shortest wait of another rank for it.
         let mut lateness = HashMap::new();
@@ -69,7 +69,8 @@ impl Ranks {
         all
     }
 
-    /// `origin` is by the common clock. A collective that never ended lasts until `end`.
+    /// Draws one process's collectives. `origin` is by the common clock. A collective that never ended lasts until
+    /// `end`.
     pub fn draw(
         &self,
         process: ProcessIndex,
