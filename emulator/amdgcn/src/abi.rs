@@ -24,7 +24,8 @@ fn field(word: u32, lowest_bit: u32, width: u32) -> u32 {
     word >> lowest_bit & ((1 << width) - 1)
 }
 
-/// The first scalar registers of a wave, in their order. Each is there if its bit of the properties is set.
+/// What the first scalar registers of a wave hold, in order. Each is present if its bit of `kernel_code_properties` is
+/// set.
 #[derive(Clone, Copy)]
 pub enum UserRegisters {
     PrivateSegmentBuffer,
@@ -35,7 +36,7 @@ pub enum UserRegisters {
     FlatScratchInit,
 }
 
-/// The scalar registers that follow those, in their order. Each is there if its bit of `compute_pgm_rsrc2` is set.
+/// The scalar registers after the user registers, in order. Each is present if its bit of `compute_pgm_rsrc2` is set.
 #[derive(Clone, Copy)]
 pub enum SystemRegister {
     WorkgroupIdX = 7,
@@ -65,7 +66,7 @@ impl KernelDescriptor {
         field(self.compute_pgm_rsrc2, 1, 5) as usize
     }
 
-    /// How many of a thread's coordinates it wants in `v0`.
+    /// How many of a thread's three coordinates the kernel wants packed into `v0`.
     pub fn workitem_id_axes(&self) -> u32 {
         1 + field(self.compute_pgm_rsrc2, 11, 2)
     }

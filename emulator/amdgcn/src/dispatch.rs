@@ -13,7 +13,7 @@ use crate::load::metadata::Described;
 use crate::module::Amdgpu;
 use crate::registers::{EXEC, MODE, Row, SCALARS, set_pair, splat};
 
-/// What a kernel that recurses or calls through pointers gets, beyond its own frame.
+/// The further stack for a kernel that recurses or calls through pointers.
 const DYNAMIC_STACK_BYTES: u32 = 64 << 10;
 /// Older compilers add this guess to the stack of any kernel whose calls they have not followed.
 const GUESSED_BYTES: u32 = 16 << 10;
@@ -25,7 +25,7 @@ const SCRATCH_DESCRIPTOR: [u64; 2] = [1 << 63, 0x00ea_4fac_ffff_ffff];
 /// `v0` has this many bits for each of a thread's coordinates.
 const COORDINATE_BITS: u32 = 10;
 
-/// A kernel.
+/// A kernel, with the index of its function and what the code object says of it.
 pub struct Entry {
     pub function: usize,
     pub descriptor: KernelDescriptor,
@@ -33,7 +33,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// A damaged size must not overflow.
+    /// The stack that the descriptor asks for, capped so that a damaged size cannot overflow a sum.
     fn private_bytes(&self) -> u32 {
         self.descriptor.private_segment_fixed_size.min(u32::MAX / 2)
     }
@@ -66,7 +66,7 @@ impl Entry {
         u64::from(self.described.shared_bytes) + u64::from(launch.dynamic_shared_bytes)
     }
 
-    /// The launch with its hidden arguments, and then its dispatch packet.
+    /// Returns a copy of the launch whose arguments are followed by the hidden arguments and the dispatch packet.
     pub fn complete(&self, launch: &Launch, module: &Amdgpu) -> Launch {
         let mut bytes = launch.arguments.clone();
         let end = self.described.arguments.iter().map(|it| it.offset + it.size).max().unwrap_or(0);
@@ -120,7 +120,7 @@ fn hidden_argument(kind: &str, launch: &Launch, module: &Amdgpu) -> u64 {
     }
 }
 
-/// Fills the registers of a wave of the kernel that is function number `kernel`.
+/// Gives a wave's registers their first values. `kernel` is a function's index, and `first` is the wave's first lane.
 #[inline(always)]
 pub fn start(module: &Amdgpu, kernel: usize, launch: &Launch, first: LaneId, rows: &mut [Row]) {
     let routine = module.routines[kernel];

@@ -26,6 +26,7 @@ use crate::table::{Action, Table};
 const STACK_POINTER: usize = 32;
 const FRAME_POINTER: usize = 33;
 
+/// What one instruction of the module is in the file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Piece {
     /// An instruction, or the half of a dual one that runs first.
@@ -64,13 +65,15 @@ impl Op {
     }
 }
 
+/// What this crate keeps for each function, beside the software device's `Function`.
 #[derive(Clone, Copy)]
 pub struct Routine {
     pub layout: Layout,
-    /// For a kernel, its index among them.
+    /// For a kernel, its index in `Amdgpu::entries`.
     pub entry: Option<usize>,
 }
 
+/// The section `.text`, with its address in the file.
 #[derive(Default)]
 pub struct Text {
     pub start: u64,
@@ -82,7 +85,7 @@ pub struct Amdgpu {
     pub table: &'static Table,
     pub text: Text,
     pub code: Code<Op>,
-    /// One for each function.
+    /// The first instruction of each function.
     pub starts: Arc<[Pc]>,
     pub routines: Vec<Routine>,
     pub kernels: Vec<Kernel>,
@@ -91,6 +94,7 @@ pub struct Amdgpu {
     pub data: Data,
     /// The memory through which kernels call the host.
     pub services: Range<u64>,
+    /// The addresses of the heap and of the grid's barrier, or 0 if the module needs none.
     pub heap: u64,
     pub barrier: u64,
     /// What each `s_getpc` gives, so that adding a distance in the file leads to where its target now lies.
@@ -113,7 +117,7 @@ impl Amdgpu {
         self.code.sites.partition_point(|site| site.op.address < address) as Pc
     }
 
-    /// Where an address in the file now lies.
+    /// The device's address for an address in the file, whether of an instruction or of data.
     pub fn moved(&self, address: u64) -> u64 {
         let pc = self.pc_from(address);
         match self.code.sites.get(pc as usize) {
@@ -151,7 +155,8 @@ impl Amdgpu {
         )
     }
 
-    /// The frame pointer and the stack pointer. gfx90a counts the bytes of all lanes.
+    /// The frame pointer and the stack pointer, as offsets in one lane's local memory. gfx90a's registers count the
+    /// bytes of all lanes. A kernel's own frame begins at 0.
     fn frame(&self, pc: Pc, rows: &[Row]) -> [u32; 2] {
         let scale = if self.table.is_gfx90a() { LANES as u32 } else { 1 };
         if self.routine(pc).entry.is_some() {
@@ -297,7 +302,8 @@ impl Module for Amdgpu {
             generic: None,
             stand_in: false,
         });
-        // GDB finds a floating-point result by the stand-in's number, so that only gives up its name.
+        // A stand-in register has the name `v0` too. It is renamed and not dropped, since GDB finds a floating-point
+        // result by its number.
         let renamed =
             |it: isa::Register| if it.name == "v0" { isa::Register { name: "q0".into(), ..it } } else { it };
         rewarp_simt::stand_in_registers().into_iter().map(renamed).chain(own).collect()

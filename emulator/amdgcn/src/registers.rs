@@ -18,7 +18,7 @@ const FLAT_SCRATCH: usize = 6;
 /// Where writes to `null` go. RDNA has no other use for these two rows.
 pub const DISCARDED: usize = FLAT_SCRATCH;
 pub const MODE: usize = 8;
-/// No register of the real wave: the round of the grid's barrier whose end it waits for, or 0.
+/// A row that a real wave lacks: the round of the grid's barrier whose end the wave waits for, or 0.
 pub const ROUND: usize = 9;
 pub const SCALARS: usize = 10;
 
@@ -171,7 +171,8 @@ pub fn pair(registers: &[Row], row: usize) -> Mask {
     u64::from(registers[row][0]) | u64::from(registers[row + 1][0]) << 32
 }
 
-/// Masks and flags often stay as they are, and a look costs less than a row of stores.
+/// Writes a scalar register only if it changes. Masks and flags often stay the same, and a comparison costs less than a
+/// row of stores.
 #[inline(always)]
 pub fn set_scalar(registers: &mut [Row], row: usize, word: u32) {
     if registers[row][0] != word {

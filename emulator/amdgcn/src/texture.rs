@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 
 use crate::abi::TextureObject;
 
-/// Word 3 is this plus the shape. No descriptor of a real buffer has these top bits.
+/// The fourth word of a descriptor is this plus the shape. No descriptor of a real buffer has these top bits.
 const MARK: u32 = 0xf1ac_0000;
 
 /// Which coordinates an image instruction takes.
@@ -26,7 +26,7 @@ pub enum Shape {
 impl Shape {
     const ALL: [Shape; 6] = [Self::Line, Self::Plane, Self::Volume, Self::Lines, Self::Planes, Self::Cubes];
 
-    /// Of an array with this extent, in which unused dimensions are 0.
+    /// The shape of an array with this extent, in which unused dimensions are 0.
     pub fn of([_, height, depth]: [u64; 3], is_layered: bool, is_cube: bool) -> Shape {
         match (height, depth) {
             _ if is_cube => Shape::Cubes,

@@ -15,6 +15,7 @@ use crate::module::Amdgpu;
 /// An array's bytes, counted from the frame pointer (0) or the stack pointer (1).
 type Array = (usize, Range<u32>);
 
+/// The operation of an attribute whose expression has only one, not counting a suffix that names the address space.
 fn only_operation<'a>(
     unit: Unit<'a>,
     entry: &Entry<'a, '_>,
@@ -22,13 +23,13 @@ fn only_operation<'a>(
 ) -> Option<Operation<Reader<'a>>> {
     let mut operations = entry.attr_value(attribute).ok()??.exprloc_value()?.operations(unit.encoding());
     let first = operations.next().ok()??;
-    // What may follow names the address space.
     match operations.next().ok()? {
         None | Some(Operation::UnsignedConstant { .. }) => Some(first),
         Some(_) => None,
     }
 }
 
+/// The entry of the same unit that an attribute refers to.
 pub(super) fn reference<'a, 'u>(
     unit: &'u Unit<'a>,
     entry: &Entry<'a, '_>,
@@ -56,12 +57,13 @@ pub(super) fn placed<'a, 'u>(
 /// A function that was built without optimisation.
 #[derive(Clone, Copy)]
 pub(super) struct Owner {
-    /// Its index.
+    /// The function's index in the module.
     pub function: usize,
     /// Its frame is counted from the frame pointer (0) or the stack pointer (1).
     pub base: usize,
 }
 
+/// Returns `None` if the function was optimised, has no code, or has a frame base that is not understood.
 fn unoptimised<'a>(module: &Amdgpu, unit: Unit<'a>, function: &Entry<'a, '_>) -> Option<Owner> {
     // Compilers describe the calls of optimised functions, and of no others.
     if [c::DW_AT_call_all_calls, c::DW_AT_GNU_all_call_sites]
@@ -81,7 +83,7 @@ fn unoptimised<'a>(module: &Amdgpu, unit: Unit<'a>, function: &Entry<'a, '_>) ->
     Some(Owner { function: index, base })
 }
 
-/// Visits each variable and parameter in the frame of such a function.
+/// Visits each variable and parameter that lies in the frame of an unoptimised function.
 pub(super) fn in_frames(module: &Amdgpu, mut visit: impl for<'a> FnMut(Unit<'a>, &Entry<'a, '_>, Owner)) {
     Sections::read(module).with_units(|units| {
         for &unit in units {
@@ -107,7 +109,8 @@ pub(super) fn in_frames(module: &Amdgpu, mut visit: impl for<'a> FnMut(Unit<'a>,
     });
 }
 
-/// Has an entry for each such function that has variables in its frame, by its index.
+/// The local arrays, by function index. Every unoptimised function with variables in its frame has an entry, even if
+/// none is an array.
 pub fn arrays(module: &Amdgpu) -> HashMap<usize, Vec<Array>> {
     let mut all = HashMap::<_, Vec<_>>::new();
     in_frames(module, |unit, entry, Owner { function, base }| {

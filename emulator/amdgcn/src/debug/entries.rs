@@ -21,7 +21,9 @@ const MAX_DEPTH: usize = 200;
 struct Copier<'a, 'b> {
     module: &'a Amdgpu,
     image: &'a mut Image<'b, Op>,
+    /// The copy of each entry, by the original's offset.
     ids: HashMap<UnitSectionOffset, UnitEntryId>,
+    /// The image's file for each file number of the current unit.
     files: HashMap<u64, Option<FileId>>,
 }
 
@@ -54,7 +56,8 @@ pub fn name<'a>(unit: Unit<'a>, entry: &Entry<'a, '_>, attribute: gimli::DwAt) -
 }
 
 impl Amdgpu {
-    /// The module's addresses of a range in the file.
+    /// Translates a range of code addresses in the file to the debug image's. Returns `None` for code that the linker
+    /// dropped.
     pub(super) fn moved_range(&self, range: gimli::Range) -> Option<Range<u64>> {
         let [start, end] = [range.begin, range.end].map(|address| self.code.address(self.pc_from(address)).0);
         if range.begin >= self.text.start && start < end { Some(start..end) } else { None }
@@ -62,6 +65,7 @@ impl Amdgpu {
 }
 
 impl Copier<'_, '_> {
+    /// The first pass: adds an empty copy of each wanted entry, so that attributes can refer to later entries.
     fn create(&mut self, unit: Unit<'_>) {
         let mut entries = unit.entries();
         let mut parents = vec![Some(self.image.dwarf.unit.root())];
@@ -88,6 +92,7 @@ impl Copier<'_, '_> {
         }
     }
 
+    /// The second pass: copies the attributes of `entry` to its copy, `id`.
     fn fill<'a>(
         &mut self,
         unit: Unit<'a>,

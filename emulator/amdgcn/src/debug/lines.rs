@@ -94,8 +94,10 @@ impl Lines {
         }
     }
 
-    /// A compiler computes the address of a shared variable once, at its first use, but may give that the line of a later
-    /// use. A breakpoint on that line would stop too early. So these moves take the line of what follows them.
+    /// Gives the moves that compute a shared variable's address the line of the instruction after them.
+    ///
+    /// A compiler computes that address once, at its first use, but may give it the line of a later use. A breakpoint
+    /// on that line would stop too early.
     fn move_aperture_lines(&mut self, module: &Amdgpu) {
         let is_move = |pc: Pc| module.placed(pc).is_some_and(|it| it.it.spec.name.starts_with("s_mov_b"));
         for start in 0..self.rows.len() as Pc {
@@ -112,8 +114,11 @@ impl Lines {
         }
     }
 
-    /// Where a branch ends, lanes are unmasked only after their mask has been fetched. A line that began before
-    /// that would have its breakpoint where they cannot hit it.
+    /// Takes the line away from the instructions at a branch's end, up to the one that turns the waiting lanes on
+    /// again.
+    ///
+    /// Their mask may have to be reloaded first. A breakpoint on those instructions could not be hit by the waiting
+    /// lanes.
     fn begin_after_joins(&mut self, module: &Amdgpu) {
         let targets = module.code.sites.iter().filter_map(|site| match &site.successors {
             Successors::Listed(targets) => targets.first().copied(),

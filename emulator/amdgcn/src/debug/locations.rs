@@ -16,25 +16,28 @@ use super::{FRAME_POINTER, Lines, Reader, STACK_POINTER, Unit};
 use crate::decode::{Operand, code};
 use crate::module::{Amdgpu, Routine};
 
-/// The compiler gives all shared variables the address 0.
+/// The compiler's numbers for address spaces. It gives all shared variables the address 0, which is of no use.
 const SHARED_SPACE: u64 = 2;
 const PRIVATE_SPACE: u64 = 1;
-/// Where a call record has the frame's address, and a wave's stack pointer.
+/// Offsets in the record that the debug image's `sp` points to: of the frame's address, and of the wave's stack
+/// pointer.
 const FRAME_IN_RECORD: i64 = 0;
 const STACK_IN_RECORD: i64 = 8;
 
 pub struct Locations<'m, 'a> {
     module: &'m Amdgpu,
     unit: Unit<'a>,
-    /// The function whose entries these are, and where its frame's address lies in the call record.
+    /// The function whose entries are being translated.
     routine: Option<Routine>,
+    /// The offset in the call record of the address that the function's variables are counted from.
     frame: Option<i64>,
-    /// Its addresses after the prologue.
+    /// The function's addresses after the prologue.
     body: Option<Range<u64>>,
     managed: HashMap<u64, u64>,
 }
 
-/// The compiler places a `__managed__` variable at its initial value. This gives the pointer to the variable.
+/// Maps the address of each `__managed__` variable's initial value to the address of the pointer to the variable. The
+/// compiler's DWARF gives only the former.
 fn managed_pointers(file: &[u8]) -> HashMap<u64, u64> {
     let Ok(file) = object::File::parse(file) else { return HashMap::new() };
     let pointer = |initial: object::Symbol| {
@@ -46,7 +49,8 @@ fn managed_pointers(file: &[u8]) -> HashMap<u64, u64> {
     file.symbols().filter_map(pointer).collect()
 }
 
-/// A register, by its DWARF number: `s0` to `s63`, the further scalar ones, then those of waves of 32 and of 64 lanes.
+/// Finds a register by its DWARF number. The ranges are `s0` to `s63`, the further scalar registers, the vector
+/// registers in waves of 32 and of 64 lanes, and the accumulation registers.
 fn register(number: u16) -> Option<Operand> {
     let code = match number {
         32..96 => number - 32,
@@ -91,6 +95,7 @@ impl<'m, 'a> Locations<'m, 'a> {
         };
     }
 
+    /// The translated `DW_AT_location` of a variable. A location list is added to the unit `into`.
     pub fn of(&self, entry: &Entry<'a, '_>, into: &mut write::Unit) -> Option<AttributeValue> {
         let value = entry.attr_value(c::DW_AT_location).ok()??;
         let size = self.size(entry);
@@ -144,6 +149,7 @@ impl<'m, 'a> Locations<'m, 'a> {
         Some(out)
     }
 
+    /// Translates the location of a whole variable or of one piece, which has `size` bytes, and appends it to `out`.
     fn place(
         &self,
         operations: &[Operation<Reader<'a>>],
@@ -188,7 +194,7 @@ impl<'m, 'a> Locations<'m, 'a> {
             [Register { register: number }] if space.is_none() => {
                 Home::Row(self.routine?.layout.row(register(number.0)?)? as u32).push(out);
             }
-            // With that read after it, a register that holds a value looks like one that holds its address.
+            // The compiler ends a value in a register with that read too, so the register seems to hold an address.
             [RegisterOffset { register: number, offset: 0, .. }]
                 if space == Some(PRIVATE_SPACE)
                     && size? <= 4

@@ -74,7 +74,7 @@ pub fn shared_variables(module: &Amdgpu) -> Vec<(usize, SharedVariable)> {
     placed.map(|(function, (variable, start))| (function, known(variable, start))).collect()
 }
 
-/// All units become one, since those of a linked program refer to each other.
+/// Builds the debug image. All units become one, since those of a linked program refer to each other.
 pub fn image(module: &Amdgpu) -> Result<Vec<u8>, IsaError> {
     let mut image = Image::new(&module.code);
     let lines = Lines::of(module);

@@ -18,7 +18,7 @@ use crate::module::Amdgpu;
 const MAX_ENTRIES: u32 = 4096;
 const MAX_DEPTH: u32 = 64;
 
-/// For each function, by its index.
+/// The variables in each unoptimised function's frame, by the function's index.
 pub struct Numbers(HashMap<usize, Vec<Variable>>);
 
 struct Variable {
@@ -38,7 +38,7 @@ enum Pointers {
 }
 
 impl Pointers {
-    /// `None` if the type is not understood.
+    /// Returns `None` if the type is not understood, or has more entries than `left` still allows.
     fn of<'a>(unit: Unit<'a>, ty: &Entry<'a, '_>, depth: u32, left: &mut u32) -> Option<Pointers> {
         if depth >= MAX_DEPTH {
             return None;

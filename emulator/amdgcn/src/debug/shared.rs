@@ -18,9 +18,10 @@ pub struct Variable {
     pub name: String,
     pub size: u64,
     align: u64,
-    /// The function that declares it, by its index, if that has code.
+    /// The index of the function that declares it, if that function has code.
     owner: Option<usize>,
-    /// Older compilers say that it is shared. Newer ones say nothing, as of a variable that is optimised away.
+    /// Its DWARF says that it is shared, as older compilers' does. Newer ones give it no location, as if it were
+    /// optimised away.
     is_marked: bool,
     is_array: bool,
     /// Its place among its owner's variables of the same size: by declaration in LLVM 15, and by linkage name from 17.
@@ -46,7 +47,7 @@ pub(super) struct Measure {
     pub is_array: bool,
 }
 
-/// `None` for a variable that is too large for shared or local memory.
+/// The size of a variable's type. Returns `None` if that is unknown, or too large for shared or local memory.
 pub(super) fn measure(unit: Unit<'_>, variable: &Entry<'_, '_>) -> Option<Measure> {
     const MAX_NESTING: usize = 32;
     const MAX_BYTES: u64 = 1 << 20;
@@ -73,6 +74,7 @@ pub(super) fn measure(unit: Unit<'_>, variable: &Entry<'_, '_>) -> Option<Measur
     None
 }
 
+/// Reads an entry that may be a shared variable. `llvm` is the compiler's major version.
 fn variable<'a>(
     unit: Unit<'a>,
     entry: &Entry<'a, '_>,
@@ -101,6 +103,7 @@ fn variable<'a>(
     Some(Variable { id, name: own, size, align, owner, is_marked, is_array, order })
 }
 
+/// Collects the variables of a unit that may be shared.
 fn candidates(module: &Amdgpu, unit: Unit<'_>, into: &mut Vec<Variable>) {
     let mut entries = unit.entries();
     let mut owners = vec![None];
@@ -125,9 +128,10 @@ fn candidates(module: &Amdgpu, unit: Unit<'_>, into: &mut Vec<Variable>) {
     }
 }
 
-/// Places the best aligned and then the largest first, and fills gaps with whatever needs the least padding.
+/// Lays variables out from `start` as LLVM does, and returns their offsets and the end. The best aligned and then the
+/// largest come first, and gaps are filled with whatever needs the least padding.
 ///
-/// Variables that could have changed places are left out.
+/// A variable that could have changed places with another takes up its room, but is not returned.
 fn pack(mut variables: Vec<&Variable>, start: u64) -> (Vec<(Variable, u64)>, u64) {
     variables.sort_by_key(|it| (Reverse(it.align), Reverse(it.size), &it.order));
     let start = start.next_multiple_of(variables.first().map_or(1, |it| it.align));
@@ -151,8 +155,9 @@ fn pack(mut variables: Vec<&Variable>, start: u64) -> (Vec<(Variable, u64)>, u64
     (placed, start + end)
 }
 
+/// Tries each likely set of variables for each kernel, and keeps the first whose size is the kernel's.
 pub fn layouts(module: &Amdgpu, units: &[Unit<'_>]) -> Layouts {
-    /// Packing takes the square of their number.
+    /// The time for packing grows with the square of the number of variables.
     const MOST_VARIABLES: usize = 64;
     let mut all = Vec::new();
     for &unit in units {
@@ -162,6 +167,7 @@ pub fn layouts(module: &Amdgpu, units: &[Unit<'_>]) -> Layouts {
     all.retain(|it| it.is_marked == has_marks);
     let is_kernel =
         |it: &Variable| it.owner.is_some_and(|function| module.routines[function].entry.is_some());
+    // Variables that no kernel declares: those of called functions, and those of no known function.
     let (called, loose): (Vec<_>, Vec<_>) = all
         .iter()
         .filter(|it| !is_kernel(it) && (it.is_marked || it.is_array))
@@ -198,7 +204,8 @@ pub fn layouts(module: &Amdgpu, units: &[Unit<'_>]) -> Layouts {
     module.entries.iter().filter(|entry| entry.described.shared_bytes > 0).filter_map(layout).collect()
 }
 
-/// The offsets that hold in every kernel. An unplaced kernel may have any variable but another kernel's own.
+/// Each variable's offset, or `None` if kernels differ on it. If some kernel's layout is unknown, only the variables
+/// that kernels themselves declare are listed, since that kernel may use any of the others.
 pub fn offsets(module: &Amdgpu, layouts: &Layouts) -> HashMap<UnitSectionOffset, Option<u64>> {
     let all_placed =
         module.entries.iter().filter(|entry| entry.described.shared_bytes > 0).count() == layouts.len();

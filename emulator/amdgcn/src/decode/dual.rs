@@ -29,7 +29,8 @@ fn half(table: &'static Table, dual: Dual) -> Option<Instruction> {
     Some(it)
 }
 
-/// The half that runs first. Both read their sources before either writes, so that is not one whose result the other reads.
+/// Decodes the half that runs first. On a GPU both halves read before either writes, so a half whose result the other
+/// reads must run second. Returns `None` if each reads the other's result.
 pub(super) fn first(table: &'static Table, bits: Bits) -> Option<Instruction> {
     let x = half(table, Dual { bits: bits.0 as u64, is_y: false })?;
     let y = half(table, Dual { bits: bits.0 as u64, is_y: true })?;

@@ -50,7 +50,7 @@ impl Instruction {
         (0..=RESULT).any(|index| self.is_half(index))
     }
 
-    /// For a short encoding.
+    /// Moves the top bit of each 16-bit operand's register number into `op_sel`. Only short encodings have that bit.
     pub(super) fn take_halves_from_numbers(&mut self) {
         let take = |operand: &mut Operand| {
             let is_high = operand.code >= code::VECTOR + HIGH;

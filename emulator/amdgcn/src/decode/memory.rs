@@ -4,7 +4,7 @@ use super::{Bits, Coordinates, Encoding, Instruction, Operand, code};
 use crate::table::memory::{INTO_SHARED, Image, Kind, Transfer};
 use crate::table::{Action, Family, Table};
 
-/// In the place of a scalar address.
+/// The value of the scalar address field that says that there is no scalar address.
 const NO_BASE: u32 = 0x7f;
 
 impl Instruction {
@@ -15,7 +15,7 @@ impl Instruction {
         self.immediate = bits.at(0, 12) as i32;
     }
 
-    /// The descriptor and the sampler are counted in fours of scalar registers.
+    /// `descriptor` and `sampler` are numbers of scalar registers, divided by four.
     fn set_image_operands(&mut self, data: Operand, descriptor: u32, sampler: u32) {
         self.sources[2] = Operand::new(4 * descriptor, 8);
         match self.spec.action {
@@ -115,7 +115,7 @@ pub(super) fn buffer(table: &'static Table, bits: Bits) -> Option<Instruction> {
     it.with_data(bits.at(40, 8), bits.at(40, 8), bits.has(55))
 }
 
-/// The descriptor says how many coordinates follow the first.
+/// Decodes CDNA's image instructions. These name only the first coordinate: the descriptor says how many follow.
 pub(super) fn image(table: &'static Table, bits: Bits) -> Option<Instruction> {
     let channels = bits.at(8, 4) as u8;
     let encoding =
@@ -133,7 +133,7 @@ pub(super) fn image(table: &'static Table, bits: Bits) -> Option<Instruction> {
 }
 
 pub(super) fn rdna_image(table: &'static Table, bits: Bits) -> Option<Instruction> {
-    /// With how many coordinates each takes. Those after them have several samples for an element.
+    /// Each shape's name and number of coordinates. The multisampled shapes, which would follow, are unsupported.
     const SHAPES: [(&str, u8); 6] =
         [("1D", 1), ("2D", 2), ("3D", 3), ("CUBE", 3), ("1D_ARRAY", 2), ("2D_ARRAY", 3)];
     let &(shape, count) = SHAPES.get(bits.at(2, 3) as usize)?;

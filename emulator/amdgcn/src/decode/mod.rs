@@ -57,7 +57,8 @@ pub struct Coordinates {
     pub listed: Option<[u8; 2]>,
 }
 
-/// Which bytes of its operands an instruction uses.
+/// Sub-dword addressing: which byte or half of each operand an instruction uses. A selector of 0 to 3 is a byte, 4 or 5
+/// a half, and 6 the whole word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sdwa {
     pub sources: [u8; 2],
@@ -73,12 +74,14 @@ impl Sdwa {
     pub const PRESERVE: u8 = 2;
 }
 
-/// Which lane each lane takes its first source from.
+/// Data-parallel primitives: which lane each lane takes its first source from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dpp {
     pub control: u16,
+    /// `row_mask` and `bank_mask`: which rows of 16 lanes, and which groups of four within a row, get a result.
     pub rows: u8,
     pub banks: u8,
+    /// `bound_ctrl`: a lane that has no source reads 0. Otherwise it is left unchanged.
     pub zeros: bool,
     pub fetches_inactive: bool,
     /// For DPP8, in place of the control: three bits for each lane of a group of eight.
@@ -87,7 +90,7 @@ pub struct Dpp {
     pub is_long: bool,
 }
 
-/// Most have a bit for each source.
+/// The fields that change an instruction's sources and result. The first four have a bit for each source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Modifiers {
     /// In VOP3P, this negates high halves, except in a mixed instruction.
@@ -103,8 +106,10 @@ pub struct Modifiers {
     pub scc: bool,
 }
 
-/// A memory instruction's sources are its vector address, its data, more data or a descriptor, and a scalar address
-/// or a sampler.
+/// A decoded instruction.
+///
+/// A memory instruction's four sources are its vector address, its data, more data or a descriptor, and a scalar
+/// address or a sampler.
 #[derive(Clone, Copy)]
 pub struct Instruction {
     pub table: &'static Table,
@@ -181,6 +186,7 @@ pub fn decode(table: &'static Table, machine_code: &[u8]) -> Result<Instruction,
     }
 }
 
+/// Guesses the bytes of an instruction that the table lacks, from its encoding, so that decoding can go on after it.
 fn length_of_unknown(table: &Table, bits: Bits) -> usize {
     let is_literal = |low: u32| bits.at(low, 9) == code::LITERAL.into();
     let is_extended = |low: u32| match bits.at(low, 9) as u16 {
@@ -219,7 +225,7 @@ impl Instruction {
         self.sources.iter().any(|source| source.code == code::LITERAL)
     }
 
-    /// Ends an instruction of so many bytes, which a literal may follow.
+    /// Sets the instruction's length to `bytes`, and adds the literal that follows, if a source names one.
     fn with_literal(mut self, bits: Bits, bytes: usize) -> Self {
         self.bytes = bytes;
         if self.has_literal() {
@@ -236,7 +242,7 @@ impl Instruction {
         self
     }
 
-    /// The registers of an image instruction's three coordinates. One that it does not take may be any.
+    /// The registers of an image instruction's three coordinates. Those that the image's shape lacks are meaningless.
     pub fn coordinates(&self) -> [Operand; 3] {
         let first = Operand { words: 1, ..self.sources[0] };
         match self.encoding {
@@ -248,7 +254,7 @@ impl Instruction {
         }
     }
 
-    /// The whole of its wave's `exec`.
+    /// `exec` as an operand: one word in a wave of 32 lanes, and two in a wave of 64.
     pub fn exec(&self) -> Operand {
         Operand { code: code::EXEC, words: self.table.mask_words() }
     }

@@ -22,7 +22,7 @@ pub mod code {
     pub const EXEC: u16 = 126;
     /// The integers from 0 to 64.
     pub const ZERO: u16 = 128;
-    /// Those from -1 to -16.
+    /// The integers from -1 to -16.
     pub const MINUS_ONE: u16 = 193;
     pub const MINUS_SIXTEEN: u16 = 208;
     /// CDNA has these two pairs in the place of RDNA's last scalar registers.
@@ -47,7 +47,8 @@ pub mod code {
     pub const SCC: u16 = 253;
     pub const LITERAL: u16 = 255;
     pub const VECTOR: u16 = 256;
-    /// Instructions choose these by a bit of their own. Here they follow the vector registers.
+    /// The accumulation registers. Instructions choose them by a separate bit, but here they follow the vector
+    /// registers.
     pub const ACCUMULATOR: u16 = 512;
 
     /// The codes that the architectures themselves use, where those differ from the ones above.

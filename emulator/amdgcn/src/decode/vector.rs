@@ -15,7 +15,7 @@ const ACCUMULATOR: u32 = code::ACCUMULATOR as u32;
 const VOP2: u32 = 0x100;
 const VOP3P: u32 = 0x380;
 
-/// The opcodes of VOP1. Those after them have only the long encoding.
+/// Where the opcodes of VOP1 lie among those of VOP3. Higher opcodes have only the long encoding.
 fn vop1(table: &Table) -> std::ops::Range<u32> {
     if table.is_rdna() { 0x180..0x200 } else { 0x140..0x1c0 }
 }
@@ -28,7 +28,7 @@ fn two(bits: Bits, first: u32, second: u32) -> u8 {
     (bits.at(first, 1) | bits.at(second, 1) << 1) as u8
 }
 
-/// The word from bit `at`, if the `first_source` says that it is DPP's.
+/// Reads the DPP word at bit `at`, if the code of the `first_source` says that there is one.
 fn dpp(table: &Table, bits: Bits, first_source: u32, at: u32) -> Option<Dpp> {
     let whole_rows = Dpp {
         control: bits.at(at + 8, 9) as u16,
@@ -54,7 +54,7 @@ fn dpp(table: &Table, bits: Bits, first_source: u32, at: u32) -> Option<Dpp> {
     }
 }
 
-/// Reads the second word of SDWA, but for its registers.
+/// Reads the selectors and modifiers in the second word of SDWA. The caller reads the registers.
 fn read_sdwa(it: &mut Instruction, bits: Bits, is_comparison: bool) -> Option<()> {
     it.modifiers.neg = two(bits, 52, 60);
     it.modifiers.abs = two(bits, 53, 61);
@@ -184,7 +184,7 @@ impl Instruction {
         ["_fp8", "_bf8"].iter().any(|format| self.spec.name.ends_with(format))
     }
 
-    /// DPP and SDWA leave no room for a literal, and only arithmetic obeys them here.
+    /// Refuses RDNA's DPP on an instruction that has a literal, for which there is no room, or that is not arithmetic.
     fn if_it_can_be_extended(self) -> Option<Self> {
         let is_arithmetic = matches!(self.spec.action, Action::Vector(..));
         if self.table.is_rdna() && (self.has_literal() || !is_arithmetic) { None } else { Some(self) }
@@ -219,6 +219,8 @@ impl Instruction {
         }
     }
 
+    /// Sets a vector instruction's operands from its fields. `result` is a register's number, and `mask` and the
+    /// sources are operand codes. With `clamp`, it also switches to the saturating row, if there is one.
     pub(super) fn set_operands(&mut self, opcode: u32, result: u32, mask: u32, [a, b, c]: [u32; 3]) {
         if self.modifiers.clamp
             && let Some(spec) = self.table.get(Family::Vector, opcode + SATURATING)

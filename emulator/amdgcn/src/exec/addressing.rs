@@ -12,10 +12,11 @@ pub(super) type Addresses = rewarp_simt::Addresses<LANES>;
 
 /// Shared memory has at most this many bits of address.
 pub(super) const SHARED_BITS: u32 = 20;
-/// rocBLAS reads beyond a block's shared memory to get zeros, at addresses whose further bits are these. So the checks
-/// let that pass.
+/// rocBLAS reads beyond a block's shared memory to get zeros. It uses addresses that have this value above
+/// `SHARED_BITS`. Lanes with such addresses make no access, so the checks do not report them.
 const NOWHERE: u32 = 0x00f;
 
+/// The operands from which an instruction computes its addresses.
 #[derive(Clone)]
 pub(super) struct Addressing {
     pub encoding: Encoding,
@@ -75,7 +76,7 @@ fn sum(low: &Row, high: &Row, add: u64) -> Addresses {
     Addresses { low: sums, high }
 }
 
-/// Moves addresses in the apertures to the windows that they stand for.
+/// Moves addresses in the apertures, AMD's flat ranges for shared and local memory, to the software device's windows.
 #[inline(always)]
 fn out_of_apertures(Addresses { low, high }: Addresses) -> Addresses {
     let high = Row::from_fn(|lane| {
@@ -97,7 +98,8 @@ impl Addressing {
         rows[self.buffer + 1][0] >> 31 == 1
     }
 
-    /// A buffer's end is checked for each word, so an access that passes it goes word by word.
+    /// Splits an access into single words if it passes a buffer's end in some lane, since the end is checked for each
+    /// word.
     #[inline(always)]
     pub fn pieces(&self, whole: Pieces, rows: &[Row], lanes: Mask) -> Pieces {
         let offset = whole.offsets[0];
@@ -111,7 +113,7 @@ impl Addressing {
         Pieces { count: whole.bytes as usize / 4, bytes: 4, offsets: [0, 4, 8, 12].map(|it| offset + it) }
     }
 
-    /// Takes those that lie beyond a buffer out of `lanes`.
+    /// Each lane's address. Lanes that lie beyond a buffer, or at `NOWHERE` in shared memory, are taken out of `lanes`.
     #[inline(always)]
     pub fn addresses(&self, rows: &[Row], offset: i32, bytes: u32, lanes: &mut Mask) -> Addresses {
         let (low, high) = self.vector.rows(rows, self.is_whole);

@@ -1,7 +1,8 @@
 //! The barrier of a whole grid, for cooperative launches.
 //!
-//! On gfx942 and gfx1100 the device library counts blocks in a structure that a hidden argument points at. On gfx90a it leaves
-//! that to `ds_gws_barrier`, which here counts in the same word: arrivals in its low half, and rounds in its high.
+//! On gfx942 and gfx1100 the device library counts blocks in a structure that a hidden argument points at. On gfx90a it
+//! uses the instruction `ds_gws_barrier`, which here counts in the same word of that structure: arrivals in the low
+//! half, and rounds in the high half.
 
 use std::mem::offset_of;
 
@@ -25,13 +26,15 @@ const ARRIVALS: u32 = 0xffff;
 /// The upper half of the first word of `ds_gws_barrier`.
 const GWS_BARRIER: u32 = 0xd93b;
 
-/// An unoptimised kernel lists every hidden argument, so there only the library's function tells.
+/// Whether a kernel may use the device library's barrier. An unoptimised kernel lists every hidden argument, used or
+/// not, so for such a kernel only the presence of the library's function tells.
 fn may_synchronize(module: &Amdgpu, kernel: &Described) -> bool {
     let has = |kind| kernel.arguments.iter().any(|argument| argument.kind == kind);
     has("hidden_multigrid_sync_arg") && !has("hidden_default_queue") && !module.table.is_gfx90a()
         || module.code.functions.iter().any(|function| function.name == "__ockl_grid_sync")
 }
 
+/// Allocates the barrier's structure, if the module may use it.
 pub fn place(module: &mut Amdgpu, place: Place<'_>) -> Result<(), IsaError> {
     // A literal that looks like the instruction only costs an unused variable.
     let has_instruction =
@@ -53,7 +56,8 @@ pub fn prepare(module: &Amdgpu, kernel: &Described, launch: &Launch, memory: &mu
 }
 
 impl Placed<'_> {
-    /// The operand is the number of other waves. A wave repeats the instruction until the round is over.
+    /// Compiles `ds_gws_barrier`, whose operand is the number of other waves. A wave repeats it until the round is
+    /// over.
     pub(super) fn grid_barrier(&self) -> Compiled {
         let others = self.row(self.it.sources[0])?;
         let pc = self.pc;

@@ -22,7 +22,8 @@ use crate::registers::{EXEC, LANES, Source, pair};
 const READY: u64 = offset_of!(HostcallBuffer, ready_stack) as u64;
 const SIGNAL: u64 = 64;
 const MAILBOX: u64 = SIGNAL + size_of::<Signal>() as u64;
-/// The first free piece of a message, and how many pieces have ever been used.
+/// The head of the list of free pieces, and how many pieces have ever been used. A *piece* keeps one part of a message
+/// until the last part has come.
 const FREE: u64 = MAILBOX + 8;
 const USED: u64 = FREE + 8;
 const HEADERS: u64 = 256;
@@ -99,7 +100,7 @@ impl PartHead {
         self.0 >> 5 & 7
     }
 
-    /// What the host answered to the part before: here, where that part is kept.
+    /// The host's answer to the message's previous part. Here that is the offset of the piece that keeps that part.
     fn previous(self) -> u64 {
         self.0 >> Self::ID_SHIFT
     }
@@ -231,6 +232,7 @@ fn attempt(context: &mut Context<'_>, change: impl FnOnce(&mut Context<'_>) -> O
     })
 }
 
+/// Compiles the interrupt by which a wave calls the host. `start` is the address of the memory for calls.
 pub fn serve(start: u64) -> Run {
     Box::new(move |context| {
         attempt(context, |context| {
@@ -244,7 +246,7 @@ pub fn serve(start: u64) -> Run {
     })
 }
 
-/// HIP's `assert` prints its text and then traps.
+/// Ends the launch at a trap. HIP's `assert` prints its text and then traps, so that text tells a failed assertion.
 pub fn trap(context: &mut Context<'_>) -> Flow {
     let errors = context.errors().map(|text| String::from_utf8_lossy(text).into_owned()).unwrap_or_default();
     match errors.rsplit_once("Device-side assertion `").and_then(|(_, rest)| rest.strip_suffix("' failed.\n"))
@@ -260,7 +262,8 @@ pub fn allocates(module: &Amdgpu, pc: Pc) -> bool {
     function.code.start == pc && function.name == MALLOC
 }
 
-/// The library's allocator takes 2 MiB for each size of block, so the device's own heap stands in for it.
+/// If `pc` begins the device library's `malloc` or `free`, returns a closure that does the whole call on rewarp's heap.
+/// The library's own allocator would take 2 MiB for each size of block.
 pub fn heap_call(module: &Amdgpu, pc: Pc) -> Option<Run> {
     let function = module.code.function_at(pc);
     if function.code.start != pc || ![MALLOC, RELEASE].contains(&function.name.as_str()) {

@@ -12,7 +12,7 @@ use crate::table::kernel::to_half;
 use crate::table::memory::Image;
 use crate::texture::{self, Shape};
 
-/// A lane's three coordinates, with any layer last. They are in the registers at `coordinates`.
+/// A lane's three coordinates, with any layer last. `coordinates` has the rows of their registers.
 fn place(rows: &[Row], coordinates: [Option<usize>; 3], shape: Shape, lane: usize) -> [u32; 3] {
     let word = |index: usize| coordinates[index].map_or(0, |row| rows[row][lane]);
     match shape {
@@ -47,7 +47,7 @@ fn invalid(context: &mut Context<'_>, lane: usize, why: impl std::fmt::Display) 
     context.fail(FaultKind::IllegalAddress, lane, format!("a texture or surface is not valid: {why}"))
 }
 
-/// Stores outside the surface are dropped.
+/// Writes a surface's element at each lane's place. Stores outside the surface are dropped.
 fn store(
     context: &mut Context<'_>,
     surface: &Texture,

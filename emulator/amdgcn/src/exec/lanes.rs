@@ -61,7 +61,8 @@ impl Shuffle {
         Ok(shuffle)
     }
 
-    /// Returns the lanes that get a result.
+    /// Shuffles `rows` in place, and puts in `from` the lane that each lane has read. Returns the lanes that get a
+    /// result.
     #[inline(always)]
     pub fn apply(&self, rows: &mut [Row], exec: Mask, from: &mut Row) -> Mask {
         *from = self.from;
@@ -74,7 +75,7 @@ impl Shuffle {
     }
 }
 
-/// A lane that is not active gives 0.
+/// Gives each lane the value of the lane that `from` names, or 0 if that lane is not in `exec`.
 #[inline(always)]
 fn gather(values: &Row, from: &Row, exec: Mask) -> Row {
     let mut given = Row::ZERO;
@@ -82,6 +83,7 @@ fn gather(values: &Row, from: &Row, exec: Mask) -> Row {
     Row::from_fn(|lane| given.get(from[lane] as usize).copied().unwrap_or(0))
 }
 
+/// The lane that `lane` reads under a pattern of `ds_swizzle`.
 fn swizzled(pattern: u32, lane: u32) -> u32 {
     match pattern {
         0x8000.. => lane / 4 * 4 + (pattern >> (lane % 4 * 2) & 3),
@@ -99,7 +101,7 @@ impl Placed<'_> {
         }
     }
 
-    /// Those that every architecture has.
+    /// Compiles the lane instructions that both CDNA and RDNA have.
     fn common_lane(&self, action: Lane) -> Compiled {
         let width = self.it.table.width();
         let d = self.row(self.it.results[0])?;

@@ -18,7 +18,7 @@ const A: usize = 0;
 const B: usize = 1;
 const C: usize = 2;
 
-/// The bits from an element on, of those that a lane's registers hold.
+/// The bits of the element in a slot. They are the low bits of the result, and the caller ignores the rest.
 fn element(rows: &[Row], source: &Source, bits: usize, Slot { lane, index }: Slot) -> u64 {
     match source {
         Source::Row(row) => {
@@ -55,9 +55,10 @@ struct Product {
     sources: [Source; 3],
     /// The first row of D.
     result: usize,
-    /// A bit for each source.
+    /// A bit for each source that is negated.
     negated: u8,
-    /// `cbsz` and `abid`: blocks whose numbers differ only in these bits all take A from the one with those.
+    /// From `cbsz` and `abid`: a block takes A from the block whose number has `broadcast_from` in the
+    /// `broadcast_bits`.
     broadcast_bits: usize,
     broadcast_from: usize,
     /// `blgp`: which lanes hold B.
@@ -159,7 +160,8 @@ impl Product {
         }
     }
 
-    /// Tells a debugger which elements count most in element `[i, j]`, which lies in `slot`. They must be whole bytes.
+    /// Tells a debugger which inputs count most in element `[i, j]` of D, which lies in `slot`. Returns `None` for
+    /// 4-bit inputs, which have no address.
     #[cold]
     fn explain(&self, rows: &[Row], block: usize, [i, j]: [usize; 2], slot: Slot) -> Option<Link> {
         let Matrix { depth, elements, sum, .. } = self.matrix;

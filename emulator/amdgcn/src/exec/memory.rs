@@ -13,7 +13,8 @@ use crate::decode::Encoding;
 use crate::registers::{EXEC, LANES, M0, Row, Source, pair, splat};
 use crate::table::memory::{Kind, Transfer, Update};
 
-/// Says that the lanes may be waiting for others, unless it is for the device's own services.
+/// Tells the scheduler that the lanes may be waiting for other threads. Accesses to local memory do not count, nor do
+/// those to `services`, the memory for calls to the host.
 #[inline(always)]
 fn poll(context: &mut Context<'_>, addresses: &Addresses, services: &Range<u64>) {
     let address = addresses.lead(context.lanes);
@@ -52,8 +53,8 @@ impl Operands {
         self.whole.bytes.div_ceil(4) as usize
     }
 
-    /// Those of access number `index`. The lanes that lie beyond a buffer or the block's shared memory leave
-    /// `context.lanes`.
+    /// The addresses of access number `index`. Lanes that lie beyond a buffer or the block's shared memory are taken
+    /// out of `context.lanes`.
     #[inline(always)]
     fn addresses(&self, context: &mut Context<'_>, pieces: Pieces, index: usize) -> Addresses {
         let addresses =
@@ -65,7 +66,7 @@ impl Operands {
         addresses
     }
 
-    /// Lanes that lie beyond a buffer load zeros.
+    /// Loads into the result's registers, or into one `half` of the first. Lanes that lie beyond a buffer load zeros.
     #[inline(always)]
     fn load(
         &self,
@@ -296,7 +297,8 @@ impl Placed<'_> {
     }
 }
 
-/// The compiler widens scalar loads, and moves them out of branches that no lane takes. Neither may fault.
+/// Makes a scalar load into `rows`, as an access of one lane. The compiler widens such loads past an allocation's end,
+/// and moves them out of branches that no lane takes. Neither may fault, so the missing words read as 0.
 fn load_uniform(context: &mut Context<'_>, address: u64, rows: Range<usize>) -> Result<(), Flow> {
     let mut loaded = [Row::ZERO; 16];
     let active = pair(context.registers, EXEC) & context.live;
@@ -328,6 +330,7 @@ fn load_uniform(context: &mut Context<'_>, address: u64, rows: Range<usize>) -> 
     Ok(())
 }
 
+/// Extends a narrow loaded value to a word, or to one `half` of a word whose other half comes from `old`.
 #[inline(always)]
 fn widened(loaded: &Row, old: &Row, bytes: u32, signed: bool, half: Option<u32>) -> Row {
     let unused = if signed { 32 - 8 * bytes } else { 0 };

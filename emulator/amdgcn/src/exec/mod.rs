@@ -42,7 +42,7 @@ pub struct Placed<'a> {
     pub it: Instruction,
 }
 
-/// An instruction that cannot be decoded faults when a wave reaches it.
+/// Compiles the instruction at `pc`. One that is unknown or unsupported gives a closure that faults.
 pub fn compile(module: &Amdgpu, pc: Pc) -> Run {
     if module.code.sites[pc as usize].op.is_end() {
         return Box::new(|context| {
@@ -72,7 +72,7 @@ fn fail(context: &mut Context<'_>, kind: FaultKind, message: String) -> Flow {
 }
 
 impl Placed<'_> {
-    /// In a wave of 32 lanes, the high word of `exec` stays 0.
+    /// Whether the instruction writes the high word of `exec` in a wave of 32 lanes, where that word must stay 0.
     fn unmasks_absent_lanes(&self) -> bool {
         let has_high_word =
             |it: &Operand| (it.code..it.code + u16::from(it.words)).contains(&(code::EXEC + 1));
@@ -106,7 +106,7 @@ impl Placed<'_> {
         self.layout.row(operand).ok_or_else(|| format!("the operand {operand}"))
     }
 
-    /// With no operand, it is 0.
+    /// Where an operand of type `ty` is read from. A missing operand reads as 0.
     fn source(&self, operand: Operand, ty: Type) -> Compiled<Source> {
         match registers::constant(operand.code, self.it.literal, ty) {
             Some(bits) => Ok(Source::constant(bits)),

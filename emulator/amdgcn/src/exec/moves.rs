@@ -56,7 +56,8 @@ impl Placed<'_> {
         }))
     }
 
-    /// `v_permlane16` and `v_permlanex16`. Two scalars hold four bits for each lane of a row, which name the one that it reads.
+    /// `v_permlane16` and `v_permlanex16`. Two scalar sources hold four bits for each lane of a row of 16. Those bits
+    /// name the lane that it reads: in its own row, or with `crosses` in the other row.
     pub(super) fn permute_row(&self, crosses: bool) -> Compiled {
         let result = self.row(self.it.results[0])?;
         let [values, low, high] = [0, 1, 2].map(|index| self.integer(self.it.sources[index]));

@@ -82,6 +82,7 @@ impl Pass {
 }
 
 impl Placed<'_> {
+    /// Plans one pass. For a packed instruction, `high` chooses the pass that makes the upper element.
     pub(super) fn pass(&self, form: Form, kernel: &Kernel, high: bool) -> Compiled<Pass> {
         let m = self.it.modifiers;
         let feeds = kernel.sources.iter().enumerate().map(|(index, &ty)| {

@@ -11,7 +11,7 @@ use crate::decode::Encoding;
 use crate::registers::{EXEC, LANES, Row, Source, pair};
 
 impl Addressing {
-    /// For an access of `N` words.
+    /// The regular pattern that the lanes' addresses form for an access of `N` words, if they form one.
     #[inline(always)]
     fn pattern<const N: usize>(&self, context: &Context<'_>, offset: i32) -> Option<Pattern> {
         let rows = &*context.registers;
@@ -49,7 +49,7 @@ impl Addressing {
     }
 }
 
-/// Tries `quick` for the active lanes. It changes nothing if it fails.
+/// Tries `quick` for the active lanes, and runs `general` if that fails. A `quick` that fails must change nothing.
 fn or_else(quick: impl Fn(&mut Context<'_>) -> Option<()> + Send + Sync + 'static, general: Run) -> Run {
     vectorised(
         #[inline(always)]
@@ -70,7 +70,7 @@ fn load_words<const N: usize, const COUNT: usize>(
     or_else(
         #[inline(always)]
         move |context| {
-            // An observer would see the first again if the second failed.
+            // If the second load failed, the general path would show the first to an observer again.
             if COUNT > 1 && context.is_observed() {
                 return None;
             }

@@ -24,6 +24,7 @@ pub const INDEXED: u32 = 1 << 27;
 /// The row in which the kernel leaves its result, after two rows for each source.
 const RESULT: usize = 8;
 
+/// A vector instruction that runs on prepared copies of its sources, because of its modifiers or of `mode`.
 struct Modified {
     kernel: &'static Kernel,
     passes: Vec<Pass>,
@@ -77,6 +78,7 @@ impl Placed<'_> {
             flushes: self.may_flush(kernel),
             rounding: Rounding::of(&it.spec.name, kernel.result),
         };
+        // The fast path needs the `watched` bits of `mode` to have their `usual` values.
         let usual = if modified.flushes { KEEPS_SUBNORMALS } else { 0 };
         let watched = usual | INDEXED | modified.rounding.field;
         let name = &it.spec.name;
@@ -140,7 +142,7 @@ impl MaskResult {
     }
 }
 
-/// A register beyond the wave's is `v0`.
+/// Adds the index in `m0` to the vector operands that `m0` chooses. A register beyond the wave's becomes `v0`.
 #[cold]
 fn indexed(operands: &Operands, m0: u32, vectors: &std::ops::Range<usize>) -> Operands {
     let moved = |row: usize, bit: usize| match row + (m0 & 0xff) as usize {
@@ -163,6 +165,7 @@ fn flush(row: &mut Row) {
 }
 
 impl Modified {
+    /// Returns the lanes' flags. With DPP, it also narrows `lanes`, and puts in `from` the lane that each has read.
     #[inline(always)]
     fn run(&self, rows: &mut [Row], lanes: &mut Mask, from: &mut Row) -> Mask {
         let flushes = if self.flushes { !rows[MODE][0] & KEEPS_SUBNORMALS } else { 0 };

@@ -106,7 +106,8 @@ impl Data {
         Ok(data)
     }
 
-    /// An address just outside the data, as the compiler makes of an array and an offset, goes with the nearest block.
+    /// The device address of an address in the file's data. The compiler may compute one just outside the data, from an
+    /// array and an offset. That moves with the nearest block.
     pub fn address(&self, address: u64) -> Option<u64> {
         let distance =
             |range: &Range<u64>| range.start.saturating_sub(address).max(address.saturating_sub(range.end));
@@ -116,7 +117,8 @@ impl Data {
         Some(placed.0.wrapping_add(address.wrapping_sub(range.start)))
     }
 
-    /// The first contents, given the pointers with their new targets.
+    /// The initial bytes of the data, with their device addresses. The targets of `pointers` must have been moved
+    /// already.
     pub fn contents(
         &self,
         file: &File<'_>,

@@ -28,7 +28,7 @@ pub struct Located {
     pub target: u64,
 }
 
-/// The functions that have symbols, and those of a stripped file whose addresses are `used`.
+/// Each function's addresses and name. Where no symbol covers an address in `used`, a function is taken to begin there.
 fn ranges(file: &File<'_>, text: &Text, used: impl Iterator<Item = u64>) -> Vec<(Range<u64>, String)> {
     let all = text.start..text.start + text.bytes.len() as u64;
     let mut starts = BTreeMap::new();
@@ -52,7 +52,7 @@ fn ranges(file: &File<'_>, text: &Text, used: impl Iterator<Item = u64>) -> Vec<
 }
 
 impl Functions {
-    /// `kernels` and `pointed` are the addresses of the kernels, and those that the data holds.
+    /// `kernels` has the kernels' addresses in ascending order, and `pointed` the targets of the pointers in the data.
     pub fn read(
         file: &File<'_>,
         table: &'static Table,
@@ -70,7 +70,8 @@ impl Functions {
                 [range.start, range.end].map(|at| scanned.partition_point(|it| it.address < at));
             &scanned[start..end]
         };
-        // A wave starts with these. All that calls or is called must agree on the rows.
+        // A wave's first values need at least these registers. All functions that call or are called share one layout,
+        // since they pass values in the same rows.
         let least = Layout { scalars: 24, vectors: 4, accumulators: 0 };
         let own = |range| body(range).iter().fold(least, |all, it| all.union(it.uses));
         let is_alone = |range: &Range<u64>| {

@@ -22,6 +22,7 @@ struct Metadata {
     target: String,
 }
 
+/// A kernel, as the metadata describes it.
 #[derive(Clone, Deserialize)]
 pub struct Described {
     #[serde(rename = ".name")]
@@ -69,7 +70,7 @@ pub fn open(code: &[u8]) -> Result<File<'_>, IsaError> {
     {
         return Err(malformed("it is not a linked AMDGPU ELF file"));
     }
-    // The header's numbers begin with version 2.
+    // The header's ABI version is 0 for a code object of version 2.
     match u32::from(header.e_ident.abi_version) + 2 {
         4..=6 => Ok(file),
         version => Err(IsaError::Unsupported(format!(

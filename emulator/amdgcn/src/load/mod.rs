@@ -29,6 +29,7 @@ use crate::exec::host;
 use crate::module::{Amdgpu, Text};
 use crate::table::{Architecture, Table};
 
+/// The runtime's callback that gives a variable its address in device memory.
 pub type Place<'a> = &'a mut dyn FnMut(&Variable) -> Result<DeviceAddr, IsaError>;
 
 pub fn malformed(why: impl Display) -> IsaError {

@@ -30,7 +30,7 @@ pub struct Scanned {
     pub piece: Piece,
     pub shape: Shape,
     pub uses: Layout,
-    /// The registers whose bits together are the lanes for which it runs.
+    /// The codes of two registers. The instruction runs on behalf of the lanes that are set in either.
     pub masks: [u16; 2],
 }
 
@@ -42,7 +42,8 @@ struct Prepared {
     target: u64,
 }
 
-/// The distance that the two sums at the start of `text` add to the registers `pair`, and the bytes up to their end.
+/// Reads the two instructions at the start of `text` that add a constant to the registers `pair`, or subtract one.
+/// Returns the signed constant, and the bytes up to the end of the second instruction.
 fn distance(table: &'static Table, text: &[u8], pair: Operand) -> Option<(u64, usize)> {
     let mut bytes = 0;
     // The name and the constant of the next sum. RDNA may have a hint before it.
@@ -70,16 +71,18 @@ fn is_hint(it: &Instruction) -> bool {
     it.table.is_rdna() && matches!(it.control(), Some(Control::Nothing(_)))
 }
 
-/// Follows the code that sets `exec` for a moment to save registers, which no lane of the program asked for.
+/// Tracks which register holds the program's active lanes. That is `exec`, except while the compiler has turned other
+/// lanes on for a moment, to save registers.
 #[derive(Default)]
 struct Masks {
-    /// The register that holds the lanes meanwhile.
+    /// The register that holds the active lanes during such a moment.
     saved: Option<u16>,
     /// The register that the last instruction copied `exec` to.
     copy: Option<u16>,
 }
 
 impl Masks {
+    /// Takes the next instruction into account, and returns its `Scanned::masks`.
     fn next(&mut self, it: &Instruction) -> [u16; 2] {
         let exec = it.exec();
         // Only instructions on whole masks count.
@@ -102,7 +105,7 @@ impl Masks {
             _ => {}
         }
         self.copy = if name == "s_mov" && a == exec { Some(result.code) } else { None };
-        // Where lanes join, those that waited are there already.
+        // At the instruction that turns waiting lanes on again, those lanes count as active already.
         if name == "s_or" && result == exec && a == exec { [now, b.code] } else { [now; 2] }
     }
 }

@@ -35,7 +35,8 @@ pub fn follow_loads(function: &mut [Meaning], is_optimised: bool) {
 }
 
 impl Placed<'_> {
-    /// One for each source. `None` for any other instruction.
+    /// Which part of each source holds its number. Returns `None` unless the instruction chooses halves or mixes
+    /// formats.
     pub(super) fn parts(&self, form: Form, kernel: &Kernel) -> Option<Vec<Part>> {
         let modifiers = self.it.modifiers;
         let is_sdwa = matches!(self.it.encoding, Encoding::Sdwa(_));
@@ -63,7 +64,8 @@ impl Placed<'_> {
         kernel.sources.iter().enumerate().map(part).collect()
     }
 
-    /// A result in a register's high half is looked at as a pair, whose low half may be one more input.
+    /// Adds `parts` to the meaning. A result in a register's high half is treated as a pair, and the low half that
+    /// stays is then one more input.
     pub(super) fn mix(&self, meaning: &mut Meaning, mut parts: Vec<Part>, form: Form, kernel: &Kernel) {
         if meaning.role != Role::Compute || parts.len() != meaning.inputs.len() {
             return;

@@ -14,7 +14,7 @@ use crate::table::Action;
 use crate::table::memory::{Kind, Transfer};
 use crate::table::scalar::Control;
 
-/// How the names end of the atomic sums of floating-point numbers, with their formats and whether those are pairs.
+/// The atomic sums of floating-point numbers: the endings of their names, their format, and whether they add pairs.
 const ATOMIC_SUMS: [(&[&str], Float, bool); 4] = [
     (&["pk_add_f16", "pk_add_rtn_f16"], HALF, true),
     (&["pk_add_bf16", "pk_add_rtn_bf16"], Float { bits: 16, fraction: 7 }, true),
@@ -35,7 +35,8 @@ impl Placed<'_> {
             && self.module.placed(self.pc + 1).is_some_and(waits)
     }
 
-    /// The compilers of code object version 4 make a plain store of an exchange whose result is unused.
+    /// Whether this write may stand for an atomic exchange. The compilers of code object version 4 make a plain store
+    /// of an exchange whose result is unused.
     pub(super) fn may_be_exchange(&self) -> bool {
         const ABI_VERSION_BYTE: usize = 8;
         const ABI_OF_VERSION_4: u8 = 2;
@@ -46,7 +47,8 @@ impl Placed<'_> {
         writes_words && self.module.file.get(ABI_VERSION_BYTE) == Some(&ABI_OF_VERSION_4)
     }
 
-    /// Such a store has no line, unless it takes on that of the instruction before it.
+    /// Whether this store is known to stand for an exchange, because it has no line in a function that has lines. An
+    /// exchange that has taken on the line of the instruction before it is missed.
     fn is_exchange(&self) -> bool {
         let lacks_line = || {
             let lines = Lines::of(self.module);
@@ -56,8 +58,9 @@ impl Placed<'_> {
         self.may_be_exchange() && lacks_line()
     }
 
-    /// An atomic load for one block looks like a plain one. But no plain one would be left in a short loop that
-    /// changes neither its address nor any memory.
+    /// Whether this load is in a short loop that changes neither its address nor any memory. It is then taken to be
+    /// atomic. An atomic load for one block looks like a plain one, but the compiler would hoist a plain one out of
+    /// that loop.
     fn is_polled(&self) -> bool {
         let function = &self.module.code.function_at(self.pc).code;
         let head_from = |pc: Pc| match &self.module.code.sites[pc as usize].successors {

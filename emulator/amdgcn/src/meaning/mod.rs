@@ -35,7 +35,7 @@ const MOVES: [&str; 13] = [
     "s_or_b32",
     "s_bitset",
 ];
-/// How the names begin of the integer instructions that can overflow.
+/// The integer instructions that can overflow, by the beginnings of their names.
 const ARITHMETIC: [(Arithmetic, &[&str]); 5] = [
     (Arithmetic::Add, &["v_add_u", "v_add_i", "v_add_co", "s_add_", "s_addk"]),
     (Arithmetic::Subtract, &["v_sub_u", "v_sub_i", "v_sub_co", "v_subrev_u", "v_subrev_co", "s_sub_"]),
@@ -117,11 +117,12 @@ fn format(ty: Type) -> Option<Float> {
 }
 
 impl Placed<'_> {
+    /// A register operand's first row and number of words.
     fn rows(&self, operand: Operand) -> Option<(u32, u32)> {
         Some((self.layout.row(operand)? as u32, operand.words.into()))
     }
 
-    /// Each word of these registers apart.
+    /// The row of each single word of these operands, each with a count of 1.
     fn words(&self, operands: &[Operand]) -> impl Iterator<Item = (u32, u32)> {
         operands
             .iter()
@@ -146,6 +147,7 @@ impl Placed<'_> {
         self.it.sources.iter().filter(|it| it.exists()).map(|&it| self.input(it, ty)).collect()
     }
 
+    /// Whether the instruction's name begins with one of `names`.
     fn is(&self, names: &[&str]) -> bool {
         names.iter().any(|name| self.it.spec.name.starts_with(name))
     }

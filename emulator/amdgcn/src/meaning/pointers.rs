@@ -16,7 +16,8 @@ use crate::module::Amdgpu;
 use crate::table::scalar::Control;
 use crate::table::{Action, Lane, Type};
 
-/// Instructions, with the sources that they add to their result and the one that they take from it.
+/// The copies, sums and differences: the beginnings of their names, the indices of the sources that are added, and the
+/// index of the source that is subtracted.
 const SUMS: [(&[&str], &[usize], Option<usize>); 6] = [
     (&["v_mov_b32", "v_mov_b64", "s_mov_b", "v_accvgpr", "v_writelane"], &[0], None),
     (
@@ -47,6 +48,7 @@ pub fn variables(module: &Amdgpu) -> Vec<(Range<u64>, String)> {
 }
 
 impl Placed<'_> {
+    /// The row of word number `index` of a register operand.
     fn word(&self, operand: Operand, index: u32) -> Option<u32> {
         self.rows(operand).filter(|&(_, words)| index < words).map(|(row, _)| row + index)
     }
@@ -91,7 +93,8 @@ impl Placed<'_> {
         (u32::from(words == 2 && meaning.role != Role::Move)..words).map(sum).collect()
     }
 
-    /// Without optimisation, a sum's halves have their terms in the same order, and a variable's address is a term.
+    /// What the instruction does to pointers. The halves of 64-bit sums are matched only in unoptimised code. There
+    /// both have their terms in the same order, and a variable's address is one of the terms.
     pub(super) fn pointers(&self, meaning: &Meaning, is_optimised: bool) -> Pointers {
         let [a, b, c, base] = self.it.sources;
         let mut pointers = Pointers { sums: self.sums(meaning), ..Pointers::default() };
@@ -105,6 +108,7 @@ impl Placed<'_> {
                 | Action::Lane(Lane::Relative { writes: true, .. }),
                 _,
             ) => pointers.scrambles = true,
+            // This is the second of the two sums after an `s_getpc`, which completes an address in the module.
             _ if self.pc >= 2 && self.module.distances.contains_key(&(self.pc - 2)) => {
                 pointers.locates = self.word(self.it.results[0], 0).and_then(|row| row.checked_sub(1));
                 pointers.may_be_displaced = is_optimised;
@@ -130,7 +134,8 @@ impl Placed<'_> {
     }
 }
 
-/// Whether an access to shared memory is one of the source, with no choice on the way to its address.
+/// Whether all lanes of an access to shared memory mean the same variable. They do if the instruction stands for a
+/// single access in the source, and no select leads to its address.
 pub fn has_one_variable(module: &Amdgpu, all: &[Meaning], pc: Pc) -> bool {
     // An instruction that stands for those of two branches has no column.
     if Lines::of(module).rows[pc as usize].column == 0 {

@@ -165,7 +165,7 @@ pub fn div_fixup<T: Float>(quotient: T, denominator: T, numerator: T) -> T {
     }
 }
 
-/// 53 bits of 2/π, for reducing the argument of a sine.
+/// `v_trig_preop_f64`: 53 bits of 2/π, for reducing the argument of a sine.
 pub fn trig_preop(argument: f64, segment: u32) -> f64 {
     let shift = 53 * (segment % 32) as i32 + (argument.exponent() - 1077).max(0);
     let word = |at: i32| u128::from(TWO_OVER_PI.get(at as usize).copied().unwrap_or(0));
@@ -204,13 +204,14 @@ pub fn frexp(value: f64) -> (f64, i32) {
     if value.is_finite() { libm::frexp(value) } else { (value, 0) }
 }
 
-/// The sine of so many turns, and of so many quarter turns more.
+/// The sine of an angle of `turns` whole turns plus `quarters` quarter turns. One quarter gives the cosine.
 pub fn sine(turns: f64, quarters: f64) -> f64 {
     let part = turns - (turns + quarters / 4.0).round() + quarters / 4.0;
     let folded = if part.abs() > 0.25 { 0.5_f64.copysign(part) - part } else { part };
     if turns == 0.0 && quarters == 0.0 { turns } else { libm::sin(std::f64::consts::TAU * folded) }
 }
 
+/// `v_perm_b32`: each byte of `selectors` picks one of eight bytes, a half's sign, all zeros or all ones.
 #[inline(always)]
 pub fn permute(high: u32, low: u32, selectors: u32) -> u32 {
     let bytes = u64::from(high) << 32 | u64::from(low);
@@ -237,6 +238,7 @@ pub fn dot(a: u32, b: u32, bits: u32, signed: bool) -> i64 {
     elements(a, b, bits, signed).map(|(a, b)| a * b).sum()
 }
 
+/// The sum of the absolute differences between the elements of two words.
 #[inline(always)]
 pub fn distance(a: u32, b: u32, bits: u32) -> u32 {
     elements(a, b, bits, false).map(|(a, b)| a.abs_diff(b) as u32).sum()
@@ -248,7 +250,7 @@ pub fn masked_distance(a: u32, reference: u32) -> u32 {
     elements(a, reference, 8, false).filter(|&(_, byte)| byte != 0).map(|(a, b)| a.abs_diff(b) as u32).sum()
 }
 
-/// Adds to each of four 16-bit sums the measure of the word that begins at that byte.
+/// Adds to the nth of four 16-bit `sums` the `measure` of the word that begins at the nth of `bytes`.
 pub fn sliding(bytes: u64, sums: u64, measure: impl Fn(u32) -> u32) -> u64 {
     let sum = |at: u32| ((sums >> (16 * at)) as u16).wrapping_add(measure((bytes >> (8 * at)) as u32) as u16);
     (0..4).map(|at| u64::from(sum(at)) << (16 * at)).sum()
@@ -272,7 +274,8 @@ pub fn half_toward_zero(value: f32) -> u32 {
     near - u32::from(super::kernel::from_half(near).abs() > value.abs())
 }
 
-/// gfx942's 8-bit formats have one zero, no infinity, and one NaN in the place of -0.
+/// Reads one of gfx942's 8-bit floats, with `fraction` bits of fraction. These formats have one zero, no infinity, and
+/// one NaN in the place of -0.
 pub fn from_byte(byte: u32, fraction: u32) -> f32 {
     let magnitude = byte & 0x7f;
     let bias = 1 << (6 - fraction);

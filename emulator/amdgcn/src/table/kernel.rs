@@ -50,7 +50,7 @@ pub struct H(pub f64);
 #[derive(Clone, Copy)]
 pub struct Pair(pub [f32; 2]);
 
-/// A number whose NaNs have no part in [`nan`]'s choice.
+/// A number that [`nan`] leaves alone: a source whose NaN is never chosen, or a result whose NaN keeps its bits.
 #[derive(Clone, Copy)]
 pub struct Raw<T>(pub T);
 

@@ -75,7 +75,8 @@ pub struct Matrix {
     pub blocks: usize,
     pub elements: [Element; 2],
     pub sum: Element,
-    /// It is RDNA's. Each half of the wave then counts as a block: it holds both factors whole, and every second row of the sum.
+    /// The instruction is RDNA's. Each half of the wave then counts as a block, which holds both factors whole and
+    /// every second row of the sum.
     pub is_wmma: bool,
 }
 
@@ -101,13 +102,14 @@ impl Matrix {
         (words(self.depth * bits), words(self.size * self.sum.bits()))
     }
 
-    /// For an element of a factor, by its row in A or its column in B.
+    /// Where an element of a factor lies. `line` is its row in A or its column in B, and `k` its index along that line.
     pub fn factor_slot(&self, block: usize, line: usize, k: usize) -> Slot {
         let held = if self.is_wmma { self.depth } else { self.depth * self.size * self.blocks / LANES };
         Slot { lane: line + self.size * (block + self.blocks * (k / held)), index: k % held }
     }
 
-    /// For the element of the sum in row `i` and column `j`, if the block has it.
+    /// Where the sum's element in row `i` and column `j` lies. Returns `None` if it belongs to the other block of a
+    /// WMMA.
     pub fn sum_slot(&self, block: usize, i: usize, j: usize) -> Option<Slot> {
         if self.is_wmma {
             // A sum of 16 bits takes a whole register too.
@@ -143,7 +145,7 @@ pub(super) fn rdna_rows(table: &mut Table) {
 
 pub(super) fn rows(table: &mut Table) {
     use Element::*;
-    // The opcodes on gfx90a and on gfx942, or 0.
+    // A row begins with the opcodes on gfx90a and on gfx942, where 0 means that the processor lacks the instruction.
     for (opcodes, size, depth, blocks, elements) in [
         ([0x40, 0x40], 32, 1, 2, [F32; 2]),
         ([0x41, 0x41], 16, 1, 4, [F32; 2]),

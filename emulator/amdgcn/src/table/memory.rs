@@ -12,7 +12,7 @@ use super::{Action, Family, Table, Type};
 pub struct Transfer {
     pub kind: Kind,
     pub bytes: u32,
-    /// For one that has two addresses, what its offsets count.
+    /// For an instruction that makes two accesses, such as `ds_read2`, the bytes in one unit of its offsets.
     pub stride: Option<u32>,
 }
 
@@ -26,7 +26,8 @@ pub enum Kind {
     Store {
         high: bool,
     },
-    /// One in global memory returns if its `glc` bit is set.
+    /// `returns` is for shared memory only: elsewhere the `glc` bit says whether the old value is returned. `tallies`
+    /// is set for all but exchanges and compare-and-swap.
     Atomic {
         update: Update,
         operands: u8,
@@ -81,9 +82,10 @@ fn add_brain_halves(old: u64, a: u64, _: u64) -> u64 {
 /// Gives the new value, from the old one and two operands.
 pub type Update = fn(u64, u64, u64) -> u64;
 
-/// The name and the opcode in shared memory, the same in global memory, the bytes, and the update. An opcode of
-/// `NONE` does not exist. In shared memory, the form that returns has an opcode 0x20 higher.
+/// In the place of an opcode: the instruction does not exist for that memory.
 const NONE: u32 = u32::MAX;
+/// A row has the name and the opcode in shared memory, the same in global memory, the bytes, and the update. In shared
+/// memory, the form that returns has an opcode 0x20 higher.
 const ATOMICS: [(&str, u32, &str, u32, u32, Update); 38] = [
     ("add_u32", 0x00, "add", 0x42, 4, |old, a, _| old.wrapping_add(a)),
     ("sub_u32", 0x01, "sub", 0x43, 4, |old, a, _| old.wrapping_sub(a)),
@@ -132,7 +134,7 @@ const fn load(signed: bool, half: Option<u32>) -> Kind {
 const LOAD: Kind = load(false, None);
 const STORE: Kind = Kind::Store { high: false };
 
-/// In the same order as [`ATOMICS`].
+/// The loads and stores, with the same columns as [`ATOMICS`], but a kind in the place of the update.
 const MOVES: [(&str, u32, &str, u32, u32, Kind); 22] = [
     ("read_u8", 0x3a, "load_ubyte", 0x10, 1, LOAD),
     ("read_i8", 0x39, "load_sbyte", 0x11, 1, load(true, None)),
@@ -167,7 +169,7 @@ fn atomic(name: &str, update: Update, returns: bool) -> Kind {
     }
 }
 
-/// Those that RDNA has and CDNA lacks.
+/// Adds the memory and image instructions that RDNA has and CDNA lacks.
 pub(super) fn rdna_rows(table: &mut Table) {
     // Unlike CDNA's `cmpst`, it takes the new value first.
     let swap: Update = |old, a, b| if old == b { a } else { old };

@@ -43,11 +43,11 @@ pub enum Family {
     Image,
 }
 
-/// What is added to a vector opcode to find the row for its form with `clamp`, if that is an integer's.
+/// An integer instruction that saturates with `clamp` has a second row, at its opcode plus this.
 pub const SATURATING: u32 = 0x400;
 
 pub struct Spec {
-    /// What this crate knows it by: its name on CDNA, if it exists there.
+    /// The name that this crate's code matches on: CDNA's, if the instruction exists there.
     pub name: String,
     /// Its name on its own architecture.
     pub mnemonic: String,

@@ -32,7 +32,7 @@ fn is_nan(ty: Type, bits: u64) -> bool {
     ty.is_float() && bits & (sign - 1) > infinity
 }
 
-/// `result`, unless that is a NaN.
+/// Returns `result`, or if that is a NaN, the NaN that the rule above chooses from `operands`.
 #[inline(always)]
 pub fn settled(ty: Type, result: u64, operands: impl IntoIterator<Item = (Type, u64)>) -> u64 {
     if !is_nan(ty, result) {

@@ -7,7 +7,7 @@ use rustc_apfloat::{Float, Round};
 
 use super::Type;
 
-/// The beginnings of the names of instructions that are exact, or whose approximation knows no mode.
+/// The beginnings of the names of instructions that ignore the rounding mode, since they are exact or only approximate.
 const INDIFFERENT: &str = "min max med3 cndmask trunc ceil floor rndne frexp cube div_scale div_fixup \
     cvt_f64 cvt_f32_f16 cvt_f32_ubyte rcp rsq sqrt exp log sin cos";
 
@@ -47,12 +47,13 @@ impl Rounding {
         Rounding { field, operation: operation.zip(result) }
     }
 
+    /// Whether `mode` asks for a rounding that is not implemented for this instruction.
     #[inline(always)]
     pub fn is_unknown(&self, mode: u32) -> bool {
         mode & self.field != 0 && self.operation.is_none()
     }
 
-    /// What it computes from the bits of its sources, unless it rounds to the nearest.
+    /// The function from the sources' bits to the result's, or `None` if `mode` rounds to the nearest.
     #[inline(always)]
     pub fn directed(&self, mode: u32) -> Option<impl Fn([u64; 3]) -> u64> {
         let bits = mode & self.field;

@@ -86,10 +86,12 @@ pub enum Shown {
     Dependencies,
 }
 
+/// A result that leaves `scc` alone.
 pub(super) fn plain(value: impl Into<u64>) -> Out {
     Out { value: value.into(), scc: None, exec: None }
 }
 
+/// A result that sets `scc` if it is not zero.
 fn tested(value: impl Into<u64>) -> Out {
     let value = value.into();
     Out { value, scc: Some(value != 0), exec: None }
@@ -111,11 +113,12 @@ fn test(holds: bool) -> Out {
     flagged((0, holds))
 }
 
+/// A new `exec`, with `saved` for the destination. `scc` says whether any lane is left.
 pub(super) fn masked(saved: u64, exec: u64) -> Out {
     Out { value: saved, scc: Some(exec != 0), exec: Some(exec) }
 }
 
-/// The field that `place` describes, of a value with `bits` bits.
+/// Extracts a bit field from a value of `bits` bits. `place` has its offset in the low bits, and its width from bit 16.
 fn field(value: i128, place: u64, bits: u64, extend: bool) -> Out {
     let unused = 127 - (place >> 16 & 0x7f).min(64);
     let top = (value >> (place % bits)) << unused << 1;

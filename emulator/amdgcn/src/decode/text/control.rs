@@ -132,7 +132,7 @@ impl Instruction {
         all.find(is_same).unwrap_or(self.sources[0])
     }
 
-    /// Adds what the constant field means to the registers, which `parts` has already.
+    /// Adds the operand that the instruction's constant field stands for. `parts` has the registers already.
     pub(super) fn describe_control(&self, control: Control, parts: &mut Parts) {
         let bits = u32::from(self.immediate as u16);
         let operand = match control {

@@ -29,6 +29,7 @@ impl Instruction {
             Encoding::Shared | Encoding::Flat => [result, address, data, more].map(|it| (it, false)).into(),
             _ => vec![(result, false), (address, true), (data, false), (base, true)],
         };
+        // Each operand comes with whether it is shown as `off` when it is absent.
         let listed = listed.into_iter().filter(|(it, always)| *always || it.exists());
         parts.operands = listed.map(|(it, _)| it.to_string()).collect();
         if let Encoding::Image { coordinates: Some(Coordinates { count, listed: Some(_), .. }), .. } =
@@ -65,6 +66,7 @@ impl Instruction {
     }
 }
 
+/// LLVM's name for a pattern of `ds_swizzle`.
 fn swizzle(pattern: i32) -> String {
     let [and, or, xor] = [0, 5, 10].map(|at| (pattern >> at & 31) as u32);
     let only_flips = and == 31 && or == 0;

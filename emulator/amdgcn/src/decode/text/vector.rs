@@ -6,7 +6,7 @@ use crate::decode::{Dpp, Encoding, Half, Instruction, Operand, Sdwa, code};
 use crate::table::{Element, Form, Kernel, Lane, Matrix, Type};
 
 impl Parts {
-    /// An option with `count` bits, unless they are the `usual` ones.
+    /// Adds an option that lists `count` bits, unless they have their `usual` values.
     fn bits(&mut self, name: &str, bits: u8, count: usize, usual: u8) {
         let list: Vec<_> = (0..count).map(|at| (bits >> at & 1).to_string()).collect();
         self.option((bits ^ usual) & ((1 << count) - 1) != 0, format!("{name}:[{}]", list.join(",")));

@@ -35,7 +35,7 @@ fn is_nonzero(f: &mut Formula, word: Word) -> Word {
 }
 
 impl Placed<'_> {
-    /// A bitwise instruction on what seem to be masks.
+    /// Describes a bitwise instruction or a move whose operands seem to be masks of lanes.
     pub(super) fn describe_logic(&self, f: &mut Formula) -> Option<()> {
         let [a, b, ..] = self.it.sources;
         let result = self.it.results[0];
@@ -134,7 +134,7 @@ impl Placed<'_> {
         Some(())
     }
 
-    /// A load through the registers in which its kernel is given the address of the arguments.
+    /// Describes a scalar load of the kernel's arguments, through the registers in which a wave is given their address.
     pub(super) fn describe_arguments(&self, f: &mut Formula, words: u32) -> Option<()> {
         let entry = &self.module.entries[self.module.routine(self.pc).entry?];
         let base = self.first_row(self.it.sources[0])?;

@@ -32,13 +32,14 @@ pub fn compare(f: &mut Formula, test: &str, a: Wide, b: Wide) -> Option<Word> {
     Some(if is_negated { f.apply_constant(Xor, holds, u32::MAX) } else { holds })
 }
 
-/// Only the count's low bits count.
+/// Shifts by the low five bits of `count`.
 fn shift(f: &mut Formula, operation: Operation, value: Word, count: Word) -> Word {
     let count = f.apply_constant(And, count, 31);
     f.apply(operation, value, count)
 }
 
-/// The processor chooses the same NaN as [`crate::table::nan`], except between the factors of a fused sum.
+/// The formula of an instruction whose result is one word. The host's processor chooses the same NaN as
+/// [`crate::table::nan`], except between the factors of an `fma`, where the choice is made explicitly.
 fn one_word(f: &mut Formula, name: &str, [a, b, c]: [Word; 3]) -> Option<Word> {
     let low_24_bits = |f: &mut Formula| {
         let [a, b] = [a, b].map(|word| f.apply_constant(And, word, 0xff_ffff));
@@ -139,7 +140,7 @@ impl Placed<'_> {
         let it = &self.it;
         let is_plain = matches!(it.encoding, Encoding::Short | Encoding::Long(_) | Encoding::Dual(_))
             && it.modifiers == Modifiers::default();
-        // A run's vector results are for the lanes that are active when it begins.
+        // A formula's vector results go to the lanes that were active at its start, so `exec` must not have changed.
         if !is_plain || f.has_set(EXEC as u32) || f.has_set(EXEC as u32 + 1) {
             return None;
         }

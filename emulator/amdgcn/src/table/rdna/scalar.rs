@@ -8,10 +8,12 @@ use crate::table::{Action, Table};
 type Combine = fn(u32, u32) -> u32;
 type Compute = fn(In) -> Out;
 
+/// A `saveexec` instruction: it changes `exec`, and its result is the old value.
 fn saving(s: In, combine: Combine) -> Out {
     masked(s.exec, combine(s.a as u32, s.exec as u32).into())
 }
 
+/// A `wrexec` instruction: it changes `exec`, and its result is the new value.
 fn writing(s: In, combine: Combine) -> Out {
     let exec = combine(s.a as u32, s.exec as u32).into();
     masked(exec, exec)

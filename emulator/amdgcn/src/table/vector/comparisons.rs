@@ -5,7 +5,8 @@ use crate::table::arithmetic::class;
 use crate::table::kernel::{H, Input, to_half};
 use crate::table::{Form, Table};
 
-/// The rows that compare one type. The low bits of an opcode say which of less, equal, greater and unordered pass.
+/// Adds the rows that compare one type, from opcode `first` on. The low bits of an opcode say which of less, equal,
+/// greater and unordered pass.
 fn comparisons<T: Input + PartialOrd + 'static>(table: &mut Table, first: u32, ty: &str) {
     const FLOAT: &str = "f lt eq le gt lg ge o u nge nlg ngt nle neq nlt tru";
     let names = if T::TYPE.is_float() { FLOAT } else { "f lt eq le gt ne ge t" };

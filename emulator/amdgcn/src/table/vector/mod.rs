@@ -26,11 +26,13 @@ pub(super) fn halves(low: u32, high: u32) -> u32 {
     low & 0xffff | high << 16
 }
 
+/// Converts to a normalised integer of 16 bits.
 fn normal(value: impl Into<f64>, signed: bool) -> u32 {
     let (least, scale) = if signed { (-1.0, 32767.0) } else { (0.0, 65535.0) };
     (value.into().clamp(least, 1.0) * scale).round_ties_even() as i32 as u32
 }
 
+/// Rounds to the precision of an `f16`.
 fn half(value: f64) -> f64 {
     from_half(to_half(value).into()).into()
 }
