@@ -55,7 +55,7 @@ pub struct PtxModule {
     kernels: Vec<Kernel>,
     initial_data: Vec<(DeviceAddr, Vec<u8>)>,
     has_variables: bool,
-    /// For each function, its own program if it is to have one.
+    /// For each function, the place for its own program if it is decoded alone.
     alone: Vec<Option<Decoded>>,
     whole: Decoded,
 }

@@ -25,7 +25,7 @@ pub struct Routine {
 
 /// All of a module's functions, or one kernel that needs no other.
 pub struct PtxProgram {
-    /// The whole module's.
+    /// The text of the whole module.
     pub text: Arc<str>,
     pub code: Code<Op>,
     pub notes: Vec<Note>,

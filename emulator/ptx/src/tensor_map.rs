@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 #[repr(C)]
 pub struct TensorMap {
     pub address: u64,
-    /// [`TensorMap::MARK`]
+    /// Always [`TensorMap::MARK`] in a valid map.
     pub mark: u32,
     /// One less than the number of dimensions.
     pub last_dimension: u32,

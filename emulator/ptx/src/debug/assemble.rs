@@ -14,7 +14,8 @@ use crate::types::Space;
 /// Marks an offset in a frame's local memory, which has no fixed address.
 const IN_FRAME: u64 = 1 << 62;
 
-/// What an assembled address means. `None` for a name that the module lacks.
+/// Where an address from the assembled sections points. Returns `None` for a name that the module lacks, which became
+/// 0.
 pub fn home(address: u64) -> Option<Home> {
     match address {
         IN_FRAME.. => Some(Home::Local(address - IN_FRAME)),
@@ -23,7 +24,7 @@ pub fn home(address: u64) -> Option<Home> {
     }
 }
 
-/// The sections by name, without the leading dot.
+/// Assembles the DWARF sections of unit number `index`. They are keyed by name, without the leading dot.
 pub fn sections<'a>(linked: &Linked<'a>, index: usize, unit: &Unit<'a>) -> HashMap<&'a str, Vec<u8>> {
     let address = |symbol: &Symbol| match *symbol {
         Symbol::Static { space: Space::Shared, address, .. } => window::SHARED + address,

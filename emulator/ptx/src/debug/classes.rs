@@ -73,9 +73,10 @@ fn demangled(image: &Image<'_, Op>, entry: UnitEntryId) -> Option<String> {
     cpp_demangle::Symbol::new(name).ok()?.demangle(&Default::default()).ok()
 }
 
-/// nvcc calls a namespace's variable by its linkage name, and describes no namespace.
+/// Puts variables into their namespaces. nvcc describes no namespace, and calls such a variable by its linkage name.
 ///
-/// Its functions are not in the namespace either, so the variable is also declared outside it, where that is clear.
+/// The namespace's functions stay outside it. So that they can use the variable's short name, it is also declared
+/// outside, unless something else has that name.
 fn place_variables(image: &mut Image<'_, Op>, root: UnitEntryId) {
     let all: Vec<_> = image.dwarf.unit.get(root).children().copied().collect();
     let mut taken: HashMap<Vec<u8>, u32> = all.iter().map(|&it| (name(image, it).into(), 1)).collect();
@@ -110,7 +111,7 @@ fn place_variables(image: &mut Image<'_, Op>, root: UnitEntryId) {
     }
 }
 
-/// nvcc calls a scoped or nested enumeration, and its values, by their linkage names.
+/// Gives scoped or nested enumerations, and their values, their short names. nvcc calls them by their linkage names.
 fn name_enumerators(image: &mut Image<'_, Op>, entry: UnitEntryId) {
     if [gimli::DW_TAG_enumeration_type, gimli::DW_TAG_enumerator].contains(&image.dwarf.unit.get(entry).tag())
         && let Some(full) = demangled(image, entry)

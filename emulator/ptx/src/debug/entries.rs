@@ -30,8 +30,10 @@ struct Copier<'a, 'b> {
     builder: &'a mut Builder<'b>,
     linked: &'a Linked<'a>,
     unit: usize,
-    /// By their offsets in `.debug_info`.
+    /// The copy of each entry, by the original's offset in `.debug_info`.
     copies: HashMap<usize, UnitEntryId>,
+    /// The attributes that refer to other entries, with their targets' offsets. They are set once all entries are
+    /// copied.
     references: Vec<(UnitEntryId, DwAt, usize)>,
 }
 
@@ -76,7 +78,8 @@ fn section_offset(unit: UnitRef<'_, Bytes<'_>>, offset: gimli::UnitOffset) -> us
     unit.header.offset().as_debug_info_offset().map_or(0, |start| start.0).wrapping_add(offset.0)
 }
 
-/// nvcc gives no name to the `this` that a lambda captures. With that name, LLDB finds the object's members.
+/// Whether the entry is the member that holds a lambda's captured `this`. nvcc gives it no name, and LLDB needs that
+/// name to find the object's members.
 fn is_captured_this<'d>(unit: UnitRef<'_, Bytes<'d>>, entry: &Entry<'_, 'd>) -> gimli::Result<bool> {
     if entry.tag() != gimli::DW_TAG_member {
         return Ok(false);
@@ -141,7 +144,7 @@ impl Copier<'_, '_> {
         Ok(())
     }
 
-    /// Returns the scope of what lies inside the entry.
+    /// Copies the entry's ranges of code, and returns the scope of what lies inside the entry.
     fn copy_ranges<'d>(
         &mut self,
         unit: UnitRef<'_, Bytes<'d>>,
@@ -242,7 +245,8 @@ fn plain_offset(mut expression: Bytes<'_>) -> Option<u64> {
     if operation == gimli::DW_OP_plus_uconst.0 && expression.is_empty() { Some(offset) } else { None }
 }
 
-/// nvcc has an entry for `void`, which debuggers know as no type at all. The image has its own coordinates.
+/// Whether the entry is nvcc's `void`, which debuggers know as no type at all, or a coordinate such as `threadIdx`,
+/// which the image declares itself.
 fn is_left_out<'d>(unit: UnitRef<'_, Bytes<'d>>, entry: &Entry<'_, 'd>, depth: usize) -> gimli::Result<bool> {
     let names: &[&str] = match entry.tag() {
         gimli::DW_TAG_unspecified_type => &["void"],

@@ -27,7 +27,7 @@ enum Translated {
 }
 
 impl Variable<'_, '_, '_> {
-    /// `None` if the variable is nowhere available.
+    /// The variable's `DW_AT_location` for the image, or `None` if it is nowhere available.
     pub fn location(self) -> gimli::Result<Option<Out>> {
         let Some(given) = self.entry.attr_value(gimli::DW_AT_location)? else { return Ok(None) };
         let module = self.builder.module;
@@ -148,7 +148,8 @@ impl Variable<'_, '_, '_> {
         Some(LocationList(locations.into()))
     }
 
-    /// Whether the variable points at this place in the frame. nvcc says that as if the variable lay there.
+    /// Whether the variable's value is the address of this place in the frame. nvcc describes such a pointer or
+    /// reference as if the variable itself lay there.
     fn is_address(&self, expression: Bytes<'_>) -> bool {
         let (Some(bytes), Some(scope), true) =
             (self.local_bytes(expression), self.scope, self.builder.is_from_nvcc)
@@ -208,7 +209,7 @@ impl Variable<'_, '_, '_> {
         Some(start.try_into().ok()?..end.try_into().ok()?)
     }
 
-    /// A register's number is its name in ASCII.
+    /// The register with this DWARF number. The number's bytes are the register's name in ASCII.
     fn register(&self, number: u64) -> Option<Register> {
         let name = number.to_be_bytes();
         let name = str::from_utf8(&name).ok()?.trim_start_matches('\0');
@@ -252,7 +253,8 @@ impl Variable<'_, '_, '_> {
         None
     }
 
-    /// gimli's own reader of operations cannot be used: it allows a register's number only 16 bits.
+    /// Translates one expression, which is `in_list` if it is an entry of a location list. gimli's own reader of
+    /// operations cannot be used: it allows a register's number only 16 bits.
     fn translate(&self, mut bytes: Bytes<'_>, in_list: bool) -> Option<Translated> {
         let mut out = Expression::new();
         let mut in_register = None::<Register>;

@@ -22,7 +22,8 @@ pub struct Member {
     pub bytes: Range<u64>,
 }
 
-/// By a variable's name and size. Where several such variables differ, it has none.
+/// The arrays of each shared structure, by the variable's name and size. The list is empty if several variables share
+/// that key and differ in their arrays.
 pub type Members = HashMap<(String, u64), Vec<Member>>;
 
 fn number(image: &Image<'_, Op>, entry: UnitEntryId, attribute: gimli::DwAt) -> Option<u64> {
@@ -72,7 +73,7 @@ fn add_arrays(
     }
 }
 
-/// Adds the variables of the image's present unit that have one of these names.
+/// Adds to `members` the arrays of each structure variable in the image's present unit whose name `is_wanted`.
 pub fn collect(image: &Image<'_, Op>, is_wanted: impl Fn(&str) -> bool, members: &mut Members) {
     let mut open = vec![image.dwarf.unit.root()];
     while let Some(entry) = open.pop() {

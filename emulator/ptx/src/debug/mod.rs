@@ -41,7 +41,7 @@ struct Builder<'a> {
     is_from_nvcc: bool,
 }
 
-/// The text is parsed again, so that a module that is only run keeps no DWARF.
+/// Builds the whole image. The text is parsed again for that, so that a module that is only run keeps no DWARF.
 fn convert(module: &PtxProgram) -> Result<Builder<'_>, IsaError> {
     let units = parse_units(&module.text, Bodies::Whole)?;
     let linked = Linked::again(&units, module.code.base, &module.placed)?;
@@ -127,7 +127,8 @@ impl Builder<'_> {
         self.module.code.address(code.start).0..self.module.code.address(code.end).0
     }
 
-    /// The prologue is what the function's opening `.loc` covers, unless that branches.
+    /// The first instruction after the prologue. The prologue is what the function's opening `.loc` covers, up to any
+    /// branch.
     fn prologue_end(&self, function: usize) -> Option<Pc> {
         let code = &self.module.code.functions[function].code;
         let points = &self.module.lines.points;
@@ -139,6 +140,7 @@ impl Builder<'_> {
         })
     }
 
+    /// Adds a function's rows to the line table, and returns whether it has any.
     fn add_lines(&mut self, function: usize) -> bool {
         let code = self.module.code.functions[function].code.clone();
         let points = &self.module.lines.points;

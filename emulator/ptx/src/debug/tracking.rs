@@ -19,7 +19,8 @@ pub enum Holder {
     Other(usize),
 }
 
-/// What the compiler says of some instructions. No holder stands for a location that is not understood.
+/// The compiler's claim that a variable is in `holder` during `code`. `None` stands for a location that is not
+/// understood.
 pub struct Claim {
     pub code: Range<Pc>,
     pub holder: Option<Holder>,
@@ -34,7 +35,10 @@ fn only(holder: Option<Holder>) -> Holders {
     holders
 }
 
-/// With `sole`, the one claim is for all of `scope` and its start means nothing.
+/// Returns the ranges of instructions in which the variable is available, each with what holds it.
+///
+/// `sole` means that the compiler gave one location and no list. That claim covers all of `scope`, so its start does
+/// not say where the variable gets its value.
 pub fn track(
     module: &PtxProgram,
     scope: Range<Pc>,

@@ -15,7 +15,7 @@ use super::{Context, Decoded, Decoder, Extra, LANES, Row, Run};
 use crate::load::Register;
 use crate::types::{Space, Type};
 
-/// The operations that need no result.
+/// The operations that `red` and bulk copies have too, unlike `exch` and `cas`.
 pub const REDUCTIONS: [&str; 8] = ["add", "and", "or", "xor", "min", "max", "inc", "dec"];
 
 /// `atom` and `red`.
@@ -112,7 +112,8 @@ fn reduce_later(d: &mut Decoder<'_, '_>, space: Space, ty: Type, change: Arc<Cha
     Ok(Box::new(move |context| done(run(context))))
 }
 
-/// What an operation makes of the old value and its operands. Outside shared memory, it flushes `f32` subnormals.
+/// The function from the old value and two operands to the new value. Outside shared memory, it flushes `f32`
+/// subnormals.
 pub fn change(operation: &str, ty: Type, space: Space) -> Decoded<Arc<Change>> {
     if !(16..=64).contains(&ty.bits()) {
         return wrong_type(ty);
@@ -150,12 +151,14 @@ pub fn change(operation: &str, ty: Type, space: Space) -> Decoded<Arc<Change>> {
 
 struct Atomic {
     address: Address,
+    /// The result's register and the operand, for each element of a vector.
     elements: Vec<(Register, Source)>,
+    /// The value that `cas` stores.
     other: Source,
     size: u32,
     /// Whether a lane that changes nothing may be waiting for another thread.
     waits: bool,
-    /// Its pc, if nothing depends on when the update is made.
+    /// The instruction's pc, if its update may be put off because nothing reads its result.
     defers: Option<Pc>,
 }
 

@@ -8,7 +8,8 @@ use super::{Decoded, Decoder};
 use crate::load::Register;
 use crate::types::Type;
 
-/// The instruction whose operands are all of one type, with `f` for each lane. With no carry of its own, it takes `usual`.
+/// Decodes an instruction whose operands are all of one type, with `f` for each lane. `usual` is the incoming carry of
+/// an instruction that does not read the flag, such as `add.cc`.
 fn with_carry<T: Value, const N: usize>(
     d: &mut Decoder<'_, '_>,
     ty: Type,
@@ -32,7 +33,8 @@ macro_rules! sum {
     }};
 }
 
-/// As on hardware, a subtraction adds the complement, and so sets the flag when it does not borrow.
+/// `add` and `sub` with a carry. As on hardware, a subtraction adds the complement, so it sets the flag when it does
+/// not borrow.
 pub fn add(d: &mut Decoder<'_, '_>, ty: Type, subtracts: bool) -> Decoded {
     let flip = if subtracts { u64::MAX } else { 0 };
     match ty.bits() {
@@ -42,7 +44,7 @@ pub fn add(d: &mut Decoder<'_, '_>, ty: Type, subtracts: bool) -> Decoded {
     }
 }
 
-/// With `is_high`, it adds the upper half of the product.
+/// `mad.cc` and `madc`. With `is_high`, they add the upper half of the product.
 pub fn multiply_add(d: &mut Decoder<'_, '_>, ty: Type, is_high: bool) -> Decoded {
     match (ty.bits(), is_high) {
         (32, false) => {

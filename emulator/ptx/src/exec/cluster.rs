@@ -12,7 +12,7 @@ fn own_rank(context: &Context<'_>) -> u32 {
     context.clusters.rank_of(context.block) as u32
 }
 
-/// `None` if `name` is none of these registers.
+/// Decodes a read of one of the cluster's special registers, such as `%clusterid.x`. Returns `None` for any other name.
 pub fn read(to: Register, name: &str, axis: Option<usize>) -> Option<Run> {
     let scalar = |value: fn(&Context<'_>) -> u32| -> Run {
         Box::new(move |context| {
@@ -77,7 +77,8 @@ pub fn getctarank(d: &mut Decoder<'_, '_>) -> Decoded {
     }))
 }
 
-/// The space of an address in shared memory, for `isspacep`. Another block's is only in that of the cluster.
+/// The space that `isspacep` finds for an address in the shared window. Another block's memory counts as shared only if
+/// the question is `of_cluster`.
 pub fn space_of(context: &Context<'_>, address: u64, of_cluster: bool) -> Space {
     let is_own = window::rank_of(address).is_none_or(|rank| rank == own_rank(context));
     if is_own || of_cluster { Space::Shared } else { Space::Generic }

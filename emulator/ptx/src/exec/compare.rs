@@ -49,7 +49,7 @@ impl Relation {
         self.0 & outcome != 0
     }
 
-    /// For operands whose numbers `value` gives.
+    /// Decodes a comparison of one-word operands, which `value` turns into numbers.
     fn of_words(
         self,
         d: &mut Decoder<'_, '_>,
@@ -123,7 +123,8 @@ impl Comparison {
         Format::of(self.ty).map_or(1, |(_, count)| count)
     }
 
-    /// With one element, element 1 is the opposite of element 0.
+    /// The result for one element. For a type that is no pair, element 1 is the opposite comparison, as `setp p|q`
+    /// needs.
     fn test(&self, [a, b, third]: [u64; 3], element: u32) -> bool {
         let order = match Format::of(self.ty) {
             Some((format, count)) => {

@@ -17,6 +17,7 @@ use crate::program::Routine;
 use crate::syntax::Operand;
 use crate::types::Type;
 
+/// Notes where the instruction may go: to `targets`, and to the next instruction too if it has a guard.
 fn leads_to(d: &mut Decoder<'_, '_>, targets: &[Pc]) {
     let next = d.note.guard.as_ref().map(|_| d.pc + 1);
     let all: BTreeSet<_> = targets.iter().copied().chain(next).collect();
@@ -143,7 +144,8 @@ pub fn call(d: &mut Decoder<'_, '_>) -> Decoded {
     Ok(run)
 }
 
-/// What [`rewarp_api::isa::FUNCTIONS_VARIABLE`] holds. `None` unless a GPU has run the module.
+/// Reads the table in [`rewarp_api::isa::FUNCTIONS_VARIABLE`], which pairs each function's address on a GPU with its
+/// address here. Returns `None` unless a GPU has run the module.
 fn function_pairs(memory: &DeviceMemory, table: DeviceAddr) -> Option<Vec<[u64; 2]>> {
     let words = (table.0..).step_by(size_of::<u64>()).map_while(|at| {
         let mut word = [0; size_of::<u64>()];
@@ -210,6 +212,7 @@ impl Place {
 }
 
 impl Op {
+    /// Copies a call's arguments into the callee's frame, or on return its results into the caller's.
     pub fn pass(&self, callee: &Routine, passing: Passing, stacks: &mut Stacks<LANES>) {
         let Some(Extra::Call(call)) = self.extra.as_deref() else { return };
         let result = [Place::Registers(Function::RESULT_ROW..Function::FREE_ROW)];
@@ -241,6 +244,7 @@ impl Op {
         }
     }
 
+    /// Gives `bar.red` its result, once the barrier has opened.
     pub fn release(&self, votes: Votes, registers: &mut [Row], lanes: Mask) {
         if let Some(&Extra::Reduce(to, reduce)) = self.extra.as_deref() {
             registers[to.row as usize].assign(&rewarp_simt::Row([reduce(votes); LANES]), lanes);

@@ -26,8 +26,9 @@ pub type Constants = HashMap<u64, Arc<[Row; 2]>>;
 pub struct Note {
     /// Its place in the text.
     pub span: Range<usize>,
-    /// How long its opcode is, which comes first there unless it has a guard.
+    /// The length of its opcode, with the modifiers. The opcode begins the span, unless there is a guard.
     pub opcode_bytes: usize,
+    /// Set if its result is a coordinate or one of the kernel's arguments.
     pub given: Option<Given>,
     pub guard: Option<Predicate>,
     /// Its operands in order, other than its guard and its addresses.
@@ -84,7 +85,7 @@ pub struct Decoder<'a, 'b> {
     pub pc: Pc,
     pub instruction: &'b Instruction<'a>,
     pub name: &'a str,
-    /// Those not yet understood.
+    /// The modifiers that have not been taken yet.
     pub modifiers: Vec<&'a str>,
     constants: &'b mut Constants,
     pub note: Note,
@@ -140,6 +141,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
         Some(value)
     }
 
+    /// Takes the modifier if the instruction has it, and returns whether it did.
     pub fn has(&mut self, modifier: &str) -> bool {
         self.one_of(&[modifier]).is_some()
     }
@@ -148,6 +150,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
         self.take(|modifier| if choices.contains(&modifier) { Some(modifier) } else { None })
     }
 
+    /// Takes one of `choices`, which the instruction must have.
     pub fn mode(&mut self, choices: &[&str]) -> Decoded<&'a str> {
         self.one_of(choices).ok_or_else(|| format!("it needs one of .{}", choices.join(", .")))
     }
@@ -186,7 +189,8 @@ impl<'a, 'b> Decoder<'a, 'b> {
             .ok_or_else(|| format!("`{name}` is not defined"))
     }
 
-    /// The parts of `{a, b}`, of `a|b` or of a vector register, or else the operand alone.
+    /// Maps `part` over the parts of `{a, b}`, of `a|b` or of a vector register, or else over the operand alone. An
+    /// element of a vector register has no operand of its own, so `part` gets it as `Err(register)`.
     fn parts<T>(
         &mut self,
         index: usize,

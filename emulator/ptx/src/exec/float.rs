@@ -8,7 +8,7 @@ use super::format::{Format, Rounding, odd_sum, saturate};
 use super::{Decoded, Decoder, quick};
 use crate::types::Type;
 
-/// NVIDIA's hardware has one NaN for results of type `f32`.
+/// Replaces any NaN by `0x7fffffff`, the one NaN that NVIDIA's hardware gives for results of type `f32`.
 #[inline(always)]
 pub fn single(result: f32) -> f32 {
     // The compiler takes one NaN to be as good as another, and would drop a choice between floats after `sqrt`.
@@ -24,7 +24,8 @@ pub fn flushed(value: f32) -> f32 {
     f32::from_bits(value.to_bits() & kept)
 }
 
-/// In `f64` it passes on an operand's NaN, and otherwise makes one with the sign set.
+/// Chooses the NaN of an `f64` result as the hardware does: the first operand that is a NaN, made quiet, or else a NaN
+/// with the sign set.
 #[inline(always)]
 pub fn double<const N: usize>(result: f64, operands: [f64; N]) -> f64 {
     const QUIET: u64 = 1 << 51;
@@ -65,12 +66,12 @@ impl Modes {
         self.rounding == Rounding::Nearest && !(self.flush || self.saturate || self.relu || self.finite)
     }
 
-    /// As with fast math.
+    /// Whether no modifier but `.ftz` is present, as in code built with fast math.
     fn only_flushes(self) -> bool {
         Modes { flush: false, ..self }.is_plain()
     }
 
-    /// For the side of a conversion that is not `f32`, which is never flushed.
+    /// The modes for one side of a conversion. `.ftz` applies only to a side that is `f32`.
     pub fn for_conversion(self, format: Format) -> Modes {
         Modes { flush: self.flush && format == Format::F32, ..self }
     }

@@ -62,7 +62,7 @@ impl Format {
     /// It has no infinity, and only all ones is NaN.
     const E4M3: Format = format(4, 3, 0);
 
-    /// As debuggers read it.
+    /// The format in the form that debuggers read.
     pub fn described(self) -> rewarp_api::flow::Float {
         rewarp_api::flow::Float { bits: self.bits(), fraction: self.fraction + self.padding }
     }
@@ -160,7 +160,8 @@ impl Format {
         f32::from_bits(magnitude.to_bits() | bits >> (self.bits() - 1) << 31)
     }
 
-    /// For a format with a shorter fraction than `f32`: [`Format::encode`] of a number, to the nearest, in such a form.
+    /// Rounds a number to the nearest value of a format with a shorter fraction than `f32`. It gives the bits that
+    /// [`Format::encode`] does, in a form that the compiler vectorises.
     #[inline(always)]
     pub fn narrow(self, value: f32) -> u32 {
         let dropped = 23 - self.fraction;

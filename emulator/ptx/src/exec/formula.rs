@@ -85,6 +85,7 @@ fn compare(f: &mut Formula, relation: &str, ty: Type, [a, b]: [Wide; 2]) -> Opti
         (Type::U64 | Type::S64, _) => f.above_wide(b, a, ty.is_signed()),
         _ => return None,
     };
+    // `holds` is all ones or 0. Adding 1 negates it, and masking keeps it, as a predicate of 1 or 0.
     Some(f.apply_constant(if negated { Add } else { And }, holds, 1))
 }
 
@@ -101,7 +102,7 @@ fn logic(f: &mut Formula, name: &str, from: &[Wide]) -> Option<Word> {
     Some(f.apply_constant(if is_falsity { Add } else { And }, mask, 1))
 }
 
-/// With the result's width.
+/// The formula of a `cvt`, with the bits of its result.
 fn convert(f: &mut Formula, to: &str, from: Type, [low, _]: Wide) -> Option<(u32, Wide)> {
     Some(match (to, from) {
         ("u32" | "s32", Type::U64 | Type::S64) => (32, [low; 2]),

@@ -70,14 +70,14 @@ impl Field {
         Field { unused: 32 - bits, kept: if is_signed { -1 } else { (1 << bits) - 1 } }
     }
 
-    /// The one that begins at this bit of a word.
+    /// Extracts the number that begins at this bit of a word.
     #[inline(always)]
     pub fn at(self, word: u32, bit: u32) -> i32 {
         (word >> bit << self.unused) as i32 >> self.unused & self.kept
     }
 }
 
-/// Sends an opcode that also exists for floating-point types to the right side.
+/// Takes the instruction's type, and decodes it with `integer` unless that is a floating-point type.
 fn integer_type(d: &mut Decoder<'_, '_>, integer: fn(&mut Decoder<'_, '_>, Type) -> Decoded) -> Decoded {
     let ty = d.ty()?;
     if ty.is_float() { float::arithmetic(d, ty) } else { integer(d, ty) }
@@ -119,7 +119,7 @@ pub fn add(d: &mut Decoder<'_, '_>) -> Decoded {
     })
 }
 
-/// The low or the high half of a product, or with `shift` 0 and a narrow type all of it.
+/// The product, shifted right by `shift` and cut to 64 bits.
 pub fn product(ty: Type, a: u64, b: u64, shift: u32) -> u64 {
     (number(ty, a).wrapping_mul(number(ty, b)) >> shift) as u64
 }

@@ -227,7 +227,7 @@ maps! {
     map4(a: A, b: B, c: C, e: E);
 }
 
-/// Like the maps, for an instruction on `T` that also gives a predicate.
+/// Like `map2` and its kin, for an instruction on `T` that takes a carry and gives one.
 pub fn map_with_carry<T: Value, const N: usize>(
     [d, carry_out]: [Register; 2],
     sources: [Source; N],

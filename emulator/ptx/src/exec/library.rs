@@ -140,7 +140,7 @@ impl Arguments for Packed<'_, '_, '_> {
     }
 }
 
-/// On the software device, a condition's handle is its address.
+/// `cudaGraphSetConditional`. On the software device, a condition's handle is its address.
 fn set_conditional(caller: &mut Caller<'_, '_>) -> Outcome {
     let [handle, value, ..] = caller.arguments;
     let written =

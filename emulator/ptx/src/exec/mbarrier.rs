@@ -18,7 +18,7 @@ const EXPECTED_SHIFT: u32 = 20;
 const BYTES_SHIFT: u32 = 40;
 const PHASE_SHIFT: u32 = 63;
 
-/// The last arrival, once all bytes are there, begins the next phase.
+/// The barrier's word after `count` arrivals. The next phase begins once no arrival is pending and all bytes are there.
 fn arrive(word: u64, count: u64) -> u64 {
     let pending = (word & COUNT).saturating_sub(count);
     let expected = word >> EXPECTED_SHIFT & COUNT;
@@ -35,6 +35,7 @@ fn expect_bytes(word: u64, more: u64) -> u64 {
     arrive(word & !(COUNT << BYTES_SHIFT) | bytes << BYTES_SHIFT, 0)
 }
 
+/// The barrier's word after an asynchronous copy has signalled its bytes, or its arrival.
 fn hear(word: u64, signal: Signal) -> u64 {
     match signal.arrivals {
         0 => expect_bytes(word, u64::from(signal.bytes).wrapping_neg()),
@@ -45,7 +46,8 @@ fn hear(word: u64, signal: Signal) -> u64 {
 /// Maps the word and the operand to the new word and the result.
 type Operation = fn(u64, u64) -> (u64, u64);
 
-/// Lets each lane's barrier hear of the copies that are under way, one at a time, for as long as its wait would fail.
+/// Delivers the signals of copies that are under way to each lane's barrier, one at a time, until its `wait` would
+/// succeed or none is left.
 fn hasten(
     context: &mut Context<'_>,
     barriers: &Addresses<LANES>,
@@ -71,6 +73,7 @@ fn hasten(
     Ok(())
 }
 
+/// Runs `f` on each lane's barrier. If the instruction `waits`, it first takes in the signals that it needs.
 fn apply(to: Register, address: Address, operand: Source, waits: bool, f: Operation) -> Run {
     Box::new(move |context| {
         let mut values: [u64; LANES] = std::array::from_fn(|lane| operand.bits(context.registers, lane));
@@ -134,14 +137,14 @@ pub fn mbarrier(d: &mut Decoder<'_, '_>) -> Decoded {
     Ok(apply(to, address, operand, verb.ends_with("wait"), f))
 }
 
-/// The barrier that an asynchronous store or reduction tells of its bytes.
+/// Decodes the address of the barrier that `st.async` or `red.async` signals.
 pub fn operand(d: &mut Decoder<'_, '_>, index: usize) -> Decoded<Address> {
     d.mode(&["mbarrier::complete_tx::bytes"])?;
     let is_generic = !d.instruction.opcode.contains(".shared");
     Address::read(d, index, if is_generic { Space::Generic } else { Space::Shared })
 }
 
-/// Has each lane's copies tell its barrier when they are over.
+/// Sends `signal` to each lane's barrier. It arrives later, as a copy's end would, except in traces of format 1.
 pub fn signal(context: &mut Context<'_>, barriers: &Addresses<LANES>, signal: Signal) -> Result<(), Flow> {
     if !context.defers_signals() {
         return context.update(barriers, BYTES, |_, word| hear(word, signal));

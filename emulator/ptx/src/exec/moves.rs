@@ -94,7 +94,7 @@ fn repack(d: &mut Decoder<'_, '_>, output: Type, input: Type) -> Decoded {
     ))
 }
 
-/// Only shared memory has addresses of its own. All others are generic from the start.
+/// `cvta`. Only shared memory has addresses of its own: all others are generic from the start.
 pub fn cvta(d: &mut Decoder<'_, '_>) -> Decoded {
     let to_space = d.has("to");
     let space = d.space();

@@ -11,7 +11,7 @@ use super::{Context, Decoded, Decoder, Extra, LANES, Op, Row};
 use crate::load::Register;
 use crate::types::Type;
 
-/// Whom an instruction waits for, and what it shares with them.
+/// The lanes that an instruction waits for, and the value that it shares with them.
 #[derive(Clone, Debug)]
 pub struct Exchange {
     members: Source,
@@ -20,7 +20,8 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// With `.sync` the members are the last operand. Without, they are whichever lanes are here.
+    /// With `.sync`, the last operand is the mask of members. Without it, the members are whichever lanes are
+    /// executing.
     fn read(d: &mut Decoder<'_, '_>, value: Source, negated: bool) -> Decoded<Exchange> {
         if !d.has("sync") {
             return Ok(Exchange { members: d.constant(u32::MAX.into()), value, negated });
@@ -60,7 +61,8 @@ impl Exchange {
         meeting
     }
 
-    /// Sets two registers in each lane from the lane's value, its members that take part, and all values.
+    /// Sets two registers in each lane. `f` gets the lane's value, the mask of its members that take part, and all
+    /// lanes' values.
     fn each_lane(
         self,
         to: [Register; 2],

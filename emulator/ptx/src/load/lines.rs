@@ -24,7 +24,7 @@ pub struct Inlined {
 pub struct Lines {
     pub files: Vec<Arc<str>>,
     numbers: HashMap<(usize, u32), u32>,
-    /// For each instruction, with its index in `inlined`.
+    /// Each instruction's place in the source, with the index in `inlined` of the call that it belongs to.
     pub points: Vec<(Point, Option<usize>)>,
     pub inlined: Vec<Inlined>,
 }
@@ -39,7 +39,7 @@ impl Lines {
         if point.line == 0 { None } else { Some(SourceLine { file, line: point.line }) }
     }
 
-    /// The number of a unit's file, or 0.
+    /// The module's number for a file that a unit has numbered, or 0 if there is no such file.
     pub fn file(&self, unit: usize, number: u32) -> u32 {
         self.numbers.get(&(unit, number)).copied().unwrap_or(0)
     }

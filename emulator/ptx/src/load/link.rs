@@ -62,8 +62,9 @@ pub struct Linked<'a> {
     /// Under a unit's number for its internal names, and under `None` for those that all units share.
     names: HashMap<(Option<usize>, &'a str), Symbol>,
     initialised: Vec<(usize, &'a Declaration<'a>, DeviceAddr)>,
-    /// Where `malloc` takes its memory, and what a cooperative launch synchronises through.
+    /// The address of the memory that `malloc` hands out, or 0.
     pub heap: u64,
+    /// The address of the memory through which a cooperative launch synchronises, or 0.
     pub workspace: u64,
     /// Where [`FUNCTIONS_VARIABLE`] lies, if anywhere.
     pub gpu_functions: Option<DeviceAddr>,
@@ -234,7 +235,8 @@ impl<'a> Linked<'a> {
         !function.mentions().any(is_function) && !function.body().iter().any(shared::is_indirect)
     }
 
-    /// The definition of which `outline` has only the outline, with its instructions counted from 0.
+    /// Completes a definition that was linked as an `outline`, from the function's whole `syntax`. Its instructions are
+    /// counted from 0.
     pub fn fill_in(&self, outline: &Definition<'a>, syntax: &'a Function<'a>) -> Definition<'a> {
         let mut layout = Layout::new(syntax, 0, self.alignment);
         for &(scope, variable) in &outline.layout.statics {

@@ -56,14 +56,15 @@ fn rows_read(notes: &[Note], results: &[Place]) -> HashSet<u32> {
     notes.iter().flat_map(Note::rows_read).chain(returned.flatten()).collect()
 }
 
-/// One of each for every instruction.
+/// A function's sites and notes, one of each for every instruction.
 #[derive(Default)]
 struct Decoded {
     sites: Vec<Site<Op>>,
     notes: Vec<Note>,
 }
 
-/// An atomic whose result nobody reads is decoded a second time, to a form that may be put off.
+/// Decodes a function's instructions. An atomic whose result nothing reads is then decoded again, to a form that may be
+/// put off.
 fn decode_function<'a>(
     linked: &Linked<'a>,
     definition: &Definition<'a>,

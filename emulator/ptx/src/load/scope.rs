@@ -11,7 +11,8 @@ use rustc_hash::FxHashMap;
 use crate::syntax::{Declaration, Function, Statement};
 use crate::types::{Space, Type};
 
-/// The row that holds the carry flag, the next how much `alloca` has used, and then those that `_` names.
+/// The row of the carry flag. The next row counts the bytes that `alloca` has used, and the two after it take what is
+/// written to `_`.
 pub const CARRY_ROW: u32 = Frame::FREE_ROW;
 const SINK_ROW: u32 = CARRY_ROW + 2;
 const FIRST_ROW: u64 = SINK_ROW as u64 + 2;
@@ -175,7 +176,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// Scopes side by side share their room.
+    /// Gives a scope's declarations their rows and bytes, after those of its parent. Sibling scopes share their room.
     fn allocate(&mut self, index: usize) {
         let (mut rows, mut bytes) =
             self.scopes[index].parent.map_or((FIRST_ROW, 0), |parent| self.scopes[parent].end);
@@ -220,12 +221,12 @@ impl<'a> Layout<'a> {
         if let Symbol::Label(pc) = self.find(scope, name)? { Some(pc) } else { None }
     }
 
-    /// The names of all scopes, other than those of registers.
+    /// The names of all scopes, other than those of families of registers.
     pub fn symbols(&self) -> impl Iterator<Item = (&'a str, &Symbol)> {
         self.scopes.iter().flat_map(|scope| &scope.names).map(|(name, symbol)| (*name, symbol))
     }
 
-    /// Those of the outermost scope.
+    /// The registers of the outermost scope.
     pub fn named_registers(&self) -> Vec<NamedRegister> {
         let scope = &self.scopes[0];
         let mut all = Vec::new();

@@ -16,7 +16,7 @@ const TOO_LARGE: u64 = 1 << 30;
 /// The size of OpenCL's largest type.
 const POINTEE_ALIGNMENT: u32 = 128;
 
-/// As on hardware, so many bytes come before the first variable. Cooperative groups use some.
+/// The bytes that come before the first variable, as on hardware. Cooperative groups use some of them.
 pub const RESERVED_SHARED_BYTES: u32 = 1024;
 
 /// A kernel's shared memory.

@@ -37,8 +37,8 @@ pub fn mark(module: &PtxProgram, instructions: &mut [Meaning]) {
     }
 }
 
-/// Marks the products of one function that take a result of arithmetic from since the last wait, product or head of a
-/// loop.
+/// Marks each `wgmma` of a function that reads a register which floating-point arithmetic has just written: since the
+/// last `wait_group`, product or head of a loop.
 pub fn mark_new_operands(module: &PtxProgram, code: Range<Pc>, instructions: &mut [Meaning]) {
     let is_product = |it: &Meaning| it.completion == Some(Completion::Group(Queue::Products));
     if !code.clone().any(|pc| is_product(&instructions[pc as usize])) {

@@ -62,7 +62,8 @@ fn loads_nan(module: &PtxProgram, note: &Note) -> bool {
     NANS.iter().any(|nan| text.contains(nan)) && matches!(opcode(module, note)[0], "mov" | "selp")
 }
 
-/// Where `pow` is inlined, it is known by its end: it rounds the exponent, and selects a NaN if that was no integer.
+/// Whether this instruction ends an inlined `pow`, which rounds the exponent and then selects a NaN if that was no
+/// integer.
 fn ends_power(module: &PtxProgram, index: usize) -> bool {
     const MOST_BETWEEN: usize = 5;
     let rounds =

@@ -42,7 +42,8 @@ fn format(ty: Type) -> Option<(Float, bool)> {
     Some((Float { bits, fraction }, ty.bits() > bits))
 }
 
-/// `words` are its name and its modifiers, and `types` those among them.
+/// Fills in what an instruction does with numbers. `words` are its name and its modifiers, and `types` the types among
+/// them.
 pub fn describe(meaning: &mut Meaning, words: &[&str], types: &[Type]) {
     let has = |word: &str| words[1..].contains(&word);
     let result = types.first().and_then(|&ty| format(ty));

@@ -87,7 +87,7 @@ pub fn mark(module: &PtxProgram, code: Range<Pc>, locals: &[Range<u32>], instruc
 }
 
 impl Tracer<'_> {
-    /// One whose origin is unknown has no roots.
+    /// A call's argument, if it is a 64-bit integer and so may be a pointer. It has no roots if its origin is unknown.
     fn argument(&self, used: &Used) -> Option<Argument> {
         let Used::Register(register) = used else { return None };
         if register.ty.bits() != 64 || register.ty.is_float() {
@@ -108,7 +108,7 @@ impl Tracer<'_> {
         }))
     }
 
-    /// Returns whether anything new is known.
+    /// Works out the origin of each register that an instruction writes. Returns whether `common` has changed.
     fn trace(&mut self, pc: Pc, words: &[&str]) -> bool {
         let note = &self.module.notes[pc as usize];
         let inputs: Option<Vec<Origin>> = note.reads.iter().map(|used| self.origin(used)).collect();

@@ -26,6 +26,7 @@ impl<'a> Parser<'a> {
         self.expect(b')').map(|()| all)
     }
 
+    /// The directives that come before a declaration's names, such as its space and type. The name is left empty.
     fn head(&mut self, linkage: Linkage) -> Parsed<Declaration<'a>> {
         let mut space = None;
         let mut ty = None;
@@ -77,7 +78,7 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// A managed variable is like any other to a kernel. The runtime gives it memory that the host sees.
+    /// Parses `.attribute(.managed)`, and ignores it. To a kernel such a variable is like any other.
     fn attribute(&mut self) -> Parsed<()> {
         self.expect(b'(')?;
         match self.token {

@@ -77,6 +77,7 @@ impl<'a> Parser<'a> {
         self.binary(0).map(|value| value as u64)
     }
 
+    /// Parses an expression of the operators whose level of precedence is above `floor`.
     fn binary(&mut self, floor: u8) -> Parsed<i64> {
         let mut left = self.nested(Self::unary)?;
         while let Token::Mark(mark) = self.token {

@@ -8,7 +8,7 @@ use super::{Function, Instruction, Operand, Statement};
 /// The special register through which a cooperative launch finds its workspace.
 const WORKSPACE_REGISTER: &str = "%envreg1";
 
-/// See [`Function::length`].
+/// Counts a body's instructions for [`Function::length`], with the implied `ret` if lanes can run past the end.
 pub fn length(body: &[Statement<'_>]) -> u32 {
     let instructions = body.iter().filter(|it| matches!(it, Statement::Instruction(_))).count();
     let mut last_labels = Vec::new();

@@ -36,6 +36,7 @@ impl Element {
 }
 
 impl Fragment {
+    /// The place and the bits of each element of the matrix that `sources` hold.
     pub fn matrix(self, sources: &[Source], registers: &[Row]) -> Matrix {
         let bytes = self.element.bits() as u32 / 8;
         let mut places =
@@ -52,7 +53,8 @@ impl Fragment {
     }
 }
 
-/// `a` times the transpose of `b`, plus `start`. Must come before `to` is written.
+/// Links each explained element of `a` times the transpose of `b`, plus `start`, to its chief inputs. It must be called
+/// before the registers `to` are written.
 pub fn product(
     context: &mut Context<'_>,
     [a, b]: [Matrix; 2],

@@ -90,7 +90,7 @@ impl Element {
 #[derive(Clone, Copy)]
 pub struct Fragment {
     pub element: Element,
-    /// Of the matrix, or for the right operand of its transpose.
+    /// The matrix's shape. The right operand, B, is kept transposed.
     pub rows: usize,
     pub columns: usize,
     /// How many neighbours in a row one lane holds.
@@ -122,7 +122,7 @@ impl Fragment {
         (32 / self.element.bits()).max(1)
     }
 
-    /// A fragment may have more registers than it needs, which repeat the first.
+    /// Checks that there are enough registers for the fragment. There may be more, which then repeat the first ones.
     pub fn registers<T>(self, all: Vec<T>) -> Decoded<Vec<T>> {
         let enough = all.len() * self.per_register() * LANES >= self.rows * self.columns;
         if enough { Ok(all) } else { Err("a fragment has too few registers".into()) }
@@ -138,7 +138,7 @@ impl Fragment {
         (8 * row + lane / 4, (4 * column + lane % 4) * self.run + index % self.run)
     }
 
-    /// Where a lane's element lies in the matrix, from the same element of lane 0.
+    /// How far a lane's element lies in the matrix from the same element of lane 0.
     #[inline(always)]
     fn offset(self, lane: usize) -> usize {
         lane / 4 * self.columns + lane % 4 * self.run

@@ -35,7 +35,8 @@ pub fn wmma(d: &mut Decoder<'_, '_>) -> Decoded {
     }
 }
 
-/// Sums are exact, or nearly, and rounded once. Hardware leaves its order and rounding unspecified.
+/// `mma` and `wmma.mma`. Sums are exact, or nearly, and rounded once. Hardware leaves its order and rounding
+/// unspecified.
 pub fn mma(d: &mut Decoder<'_, '_>) -> Decoded {
     Exchange::whole_warp(d)?;
     // A fragment of `wmma` is laid out alike whichever way it was loaded. For `mma` the layouts say where elements are.

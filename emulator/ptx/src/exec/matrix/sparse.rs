@@ -19,7 +19,7 @@ pub struct Sparsity {
     /// The first lane of each group whose metadata counts.
     first_holder: usize,
     element_bits: usize,
-    /// Of the whole matrix.
+    /// The columns of the whole matrix, kept or not.
     columns: usize,
 }
 
@@ -50,7 +50,7 @@ impl Sparsity {
         if self.element_bits >= 16 { 16 } else { 8 }
     }
 
-    /// The four bits of one chunk.
+    /// The four bits of metadata for one chunk of a row.
     fn places(&self, registers: &[Row], row: usize, chunk: usize) -> usize {
         let half = row / HALF_ROWS;
         let (holder, index) = match self.unit_bits() {

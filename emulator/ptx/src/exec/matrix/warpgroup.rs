@@ -26,8 +26,10 @@ struct Shared {
 }
 
 impl Shared {
-    /// Where the piece that begins at this row and depth lies.
+    /// The offset in shared memory of the piece that begins at this row and depth.
     fn offset(&self, descriptor: u64, row: usize, depth: usize) -> u64 {
+        // The descriptor has the start and two strides, in units of pieces, and in its top two bits the swizzle. `span`
+        // is how many pieces of a line the swizzle reorders.
         let [start, leading, stride] = [0, 16, 32].map(|bit| (descriptor >> bit & 0x3fff) as usize * PIECE);
         let span = [1, 8, 4, 2][(descriptor >> 62) as usize];
         let per_piece = 8 * PIECE / self.element.bits();
@@ -36,6 +38,7 @@ impl Shared {
             if self.transposed && span == 1 { (leading, stride) } else { (stride, leading) };
         let plain =
             start + line / 8 * lines + piece / span * pieces + (line % 8 * span + piece % span) * PIECE;
+        // Bits 49 to 51 are the base offset: the 128-byte line at which the swizzle's pattern begins.
         let phase = (plain >> 7).wrapping_sub((descriptor >> 49 & 7) as usize);
         (plain ^ (phase % span * PIECE)) as u64
     }
@@ -108,7 +111,8 @@ pub fn wgmma(d: &mut Decoder<'_, '_>) -> Decoded {
     }
 }
 
-/// A product is over when all four warps have made their parts, and one thread may then tell others so.
+/// `wgmma.wait_group`, which also waits for the other warps of the group. A product is over only when all four have
+/// made their parts, and a single thread may then tell others that it is.
 fn wait(d: &mut Decoder<'_, '_>) -> Decoded {
     d.modifiers.retain(|it| !matches!(*it, "sync" | "aligned"));
     let left = groups_left(d)?;

@@ -37,11 +37,12 @@ pub enum Origin {
 /// What one lane copies.
 pub struct Plan {
     pub pieces: Vec<Piece>,
-    /// What its barrier hears of.
+    /// The bytes that are signalled to its barrier, which include those filled in outside the tensor.
     pub bytes: u32,
     pub element: Type,
 }
 
+/// What is copied: a plain run of bytes, a tensor's box into shared memory, or a box out of shared memory.
 enum Shape {
     Run { to: Address, from: Address, size: Source, element: Type },
     ToBox { to: Address, tensor: TensorOperand },
@@ -100,7 +101,7 @@ struct Delivery {
 impl Bulk {
     fn run(&self, context: &mut Context<'_>) -> Result<(), Flow> {
         let lanes = context.lanes;
-        // Nothing may have changed when it faults.
+        // All deliveries are probed before any is made, so that a fault leaves memory unchanged.
         let mut deliveries = Vec::new();
         for lane in each(lanes) {
             context.lanes = 1 << lane;
@@ -118,7 +119,8 @@ impl Bulk {
         Ok(())
     }
 
-    /// `None` stands for the block that the addresses name.
+    /// The ranks of the blocks that get the copy. Without multicast there is one, `None`: the block that the addresses
+    /// name.
     fn ranks(&self, context: &Context<'_>, lane: usize) -> Vec<Option<u32>> {
         let Some(multicast) = &self.multicast else { return vec![None] };
         each((multicast.bits(context.registers, lane) as u16).into()).map(|rank| Some(rank as u32)).collect()

@@ -11,7 +11,7 @@ use crate::load::Register;
 use crate::syntax::{Number, Operand};
 use crate::types::Type;
 
-/// How many of its latest groups an instruction that waits leaves.
+/// The operand of a `wait_group`: how many of the latest groups may still be under way afterwards.
 pub fn groups_left(d: &Decoder<'_, '_>) -> Decoded<u32> {
     match *d.operand(0)? {
         Operand::Number(Number::Integer(count)) => Ok(count.min(u32::MAX.into()) as u32),

@@ -26,7 +26,8 @@ pub use tensormap::tensormap;
 use super::{Decoded, Decoder};
 use crate::types::Type;
 
-/// Takes the modifiers that only tune caches or order accesses. Returns whether the access is strong.
+/// Takes the modifiers that only tune caches or order accesses. Returns whether the access is *strong*, which means
+/// that it may be meant to see what other threads write.
 pub fn ordering(d: &mut Decoder<'_, '_>) -> bool {
     const HINTS: [&str; 14] =
         ["weak", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "cta", "cluster", "gpu", "sys", "mmio"];

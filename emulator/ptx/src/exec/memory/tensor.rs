@@ -15,7 +15,7 @@ use crate::exec::{Context, Decoded, Decoder, Row};
 use crate::syntax::Operand;
 use crate::types::{Space, Type};
 
-/// A box begins at a multiple of this in shared memory. A swizzle changes from each such line to the next.
+/// A box begins at a multiple of this in shared memory. A swizzle reorders each such line of bytes in its own way.
 const LINE_BYTES: u64 = 128;
 /// A NaN in every format.
 const NAN_FILL: u32 = 0x7ff7_7ff7;
@@ -35,7 +35,7 @@ pub struct TensorBox {
     shared: u64,
 }
 
-/// Neighbours in a row of a box.
+/// Neighbouring elements in a row of a box, with their two addresses.
 struct Part {
     shared: u64,
     /// `None` outside the tensor.
@@ -141,6 +141,7 @@ impl TensorBox {
         })
     }
 
+    /// How many elements the box has along a dimension other than the first.
     fn count(&self, dimension: usize) -> u64 {
         self.map.box_sizes[dimension].div_ceil(self.map.element_strides[dimension]).into()
     }
@@ -159,7 +160,8 @@ impl TensorBox {
         Plan { pieces, bytes: bytes as u32, element }
     }
 
-    /// Where the tensor's row begins that holds the box's row of this number. `None` outside the tensor.
+    /// The address of the tensor's row that holds the box's row of this `number`, or `None` if that is outside the
+    /// tensor.
     fn row_start(&self, mut number: u64) -> Option<u64> {
         let mut address = self.map.address;
         for dimension in 1..self.corner.len() {

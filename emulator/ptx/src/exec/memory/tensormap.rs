@@ -61,7 +61,7 @@ fn replace(d: &mut Decoder<'_, '_>) -> Decoded {
     let is_scaled = name == "global_stride" && d.linked.versions[d.function.unit] < FIRST_WITH_BYTE_STRIDES;
     let run = move |context: &mut Context<'_>| {
         let map = map.resolve(context);
-        // A kernel may make a map out of zeros.
+        // A kernel may make a map out of zeros, so a map with no mark yet is given ours.
         let mark = shifted(&map, offset_of!(TensorMap, mark) as u64);
         let mut words = value.rows(context.registers)[..ty.bytes() as usize / 4].to_vec();
         for lane in (0..LANES).filter(|_| is_scaled) {

@@ -12,6 +12,7 @@ const SHIFTS_OUT_THE_FRACTION: f64 = (3_u64 << 51) as f64;
 const REST_OF_PI: f64 = 1.224_646_799_147_353_2e-16;
 const LARGEST_ANGLE: f64 = 1e5;
 
+/// Rounds to `f32`, or gives a NaN if the series' error could change the result.
 #[inline(always)]
 fn rounded(value: f64) -> f32 {
     let low = (value * (1.0 - ERROR)) as f32;
@@ -29,7 +30,7 @@ fn polynomial<const N: usize>(coefficients: [f64; N], x: f64) -> f64 {
     sum
 }
 
-/// 1 / `first`!, and then with the number rising by `step`.
+/// The inverses of `first`!, of (`first` + `step`)!, and so on.
 const fn inverse_factorials<const N: usize>(first: usize, step: usize) -> [f64; N] {
     let mut all = [0.0; N];
     let mut factorial = 1.0;
@@ -44,7 +45,7 @@ const fn inverse_factorials<const N: usize>(first: usize, step: usize) -> [f64; 
     all
 }
 
-/// Keeps a NaN.
+/// Limits the magnitude to `most`. A NaN stays a NaN.
 #[inline(always)]
 fn limited(value: f64, most: f64) -> f64 {
     if value.abs() > most { most.copysign(value) } else { value }

@@ -1,7 +1,7 @@
 //! Floating-point instructions on narrow formats, for a whole warp at once, in `f32`.
 //!
-//! Each stands before the general code for its instruction, and gives the same bits. It gives a NaN wherever it is
-//! not sure of them, and any NaN leaves the whole instruction to the general code.
+//! Each is tried before the general code for its instruction, and gives the same bits. Where it is not sure of the bits
+//! it gives a NaN, and any NaN leaves the whole instruction to the general code.
 
 mod functions;
 
@@ -28,7 +28,7 @@ struct Side {
 }
 
 impl Side {
-    /// `None` if only the general code knows it.
+    /// Returns `None` if only the general code handles this type with these modes.
     fn new(ty: Type, modes: Modes) -> Option<Side> {
         let (format, count) = Format::of(ty)?;
         let is_known = format == Format::F32
@@ -74,7 +74,8 @@ fn each_lane(value: impl Fn(usize) -> f32) -> Singles {
     values
 }
 
-/// `element` gives the numbers for one element of the result, from the registers.
+/// Computes each element of the result by `element`, from the registers and the element's index. Runs `general` instead
+/// if an executing lane gets a NaN.
 fn or_else(
     to: Register,
     side: Side,
@@ -169,7 +170,7 @@ fn extreme(a: f32, b: f32, is_least: bool) -> f32 {
 
 /// Puts the quick form of an arithmetic instruction, if it has one, before `general`.
 pub fn arithmetic(d: &mut Decoder<'_, '_>, ty: Type, modes: Modes, general: Run) -> Decoded {
-    /// `div.approx` takes a greater divisor for infinite.
+    /// `div.approx` treats any greater divisor as infinite.
     const LARGEST_DIVISOR: f32 = (1_u128 << 126) as f32;
     let name = d.name;
     let is_arithmetic = matches!(ty, Type::F32 | Type::F16 | Type::F16x2 | Type::BF16 | Type::BF16x2);
@@ -235,7 +236,8 @@ pub fn arithmetic(d: &mut Decoder<'_, '_>, ty: Type, modes: Modes, general: Run)
     }
 }
 
-/// The same for a conversion between floating-point types, which first rounds to a `whole` number if that is given.
+/// Puts the quick form of a conversion between floating-point types, if it has one, before `general`. With `whole`, the
+/// value is first rounded to an integer.
 pub fn conversion(
     d: &mut Decoder<'_, '_>,
     [to, from]: [Type; 2],
