@@ -81,7 +81,7 @@ impl Run {
         self.code.address(self.next)
     }
 
-    /// After an error, nothing has changed.
+    /// Executes the next instruction, and returns its access to memory, if any. After an error, nothing has changed.
     fn execute(&mut self) -> Result<Option<Access>, Fault> {
         let registers = self.registers;
         let lane = self.lane;
@@ -120,7 +120,7 @@ impl Run {
         Ok(access)
     }
 
-    /// The part of shared memory from `address` on, if it is that of `block`.
+    /// The offset of `address` in shared memory, if it lies there and `block` is the block that runs.
     fn in_shared(&self, block: u64, address: DeviceAddr) -> Option<usize> {
         let offset =
             address.0.checked_sub(SHARED).filter(|&it| it < SHARED_BYTES as u64 && block == self.lane.block);

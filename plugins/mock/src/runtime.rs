@@ -18,7 +18,7 @@ use crate::Beads;
 const CAPACITY: u64 = 1 << 30;
 const FAILED: u64 = -1i64 as u64;
 
-/// Any error but a fatal one only fails the call.
+/// Whether a call has succeeded. Any error but a fatal one only fails the call.
 type Outcome = Result<bool, DeviceError>;
 type Function = fn(&mut Context, &mut Call<'_>) -> Outcome;
 
@@ -68,7 +68,7 @@ fn no_hardware() -> Fatal {
 struct Process {
     options: Options,
     context: Option<Context>,
-    /// Its parent had the device, and keeps it.
+    /// The process was forked from one that had the device, so all its calls fail.
     is_forked: bool,
 }
 

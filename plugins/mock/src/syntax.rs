@@ -26,7 +26,7 @@ pub enum Instruction {
 pub struct Listing {
     pub name: String,
     pub file: String,
-    /// Each with its line and its text. The last is `End`.
+    /// Each instruction, with its line and its text. The last is `End`.
     pub instructions: Vec<(Instruction, u32, String)>,
 }
 

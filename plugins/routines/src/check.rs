@@ -15,7 +15,7 @@ use rewarp_schema::DeviceAddr;
 use crate::memory::{Error, Memory, Use};
 use crate::operand::Buffer;
 
-/// Of one call, no more infinities are remembered.
+/// The most infinities that are remembered for one of a call's results.
 const MOST_INFINITIES: usize = 1 << 16;
 /// Memory is searched in pieces of so many bytes.
 const PIECE: usize = 1 << 16;
@@ -50,7 +50,7 @@ impl Error {
     }
 }
 
-/// The first `most` addresses among those of a use whose numbers are wanted.
+/// The addresses of the first `most` numbers of `used` for which `is_wanted` holds.
 pub fn search(memory: &DeviceMemory, used: &Use, is_wanted: fn(f64) -> bool, most: usize) -> Vec<DeviceAddr> {
     let format = used.buffer.element.format;
     let mut found = Vec::new();
@@ -90,7 +90,7 @@ impl Run<'_> {
         Mistake { kind, message, spots, access, circumstances, threads }
     }
 
-    /// `None` if it is not the program's mistake.
+    /// The finding for a routine's fault, or `None` if the fault is not the program's mistake.
     pub fn fault(&self, error: &Error) -> Option<Mistake> {
         let (kind, access) = match *error {
             Error::OutOfBounds { buffer, writes, outside, .. } => {
@@ -107,7 +107,7 @@ impl Run<'_> {
         Some(self.mistake(kind, format!("`{}` {error}", self.function), spots, access))
     }
 
-    /// Uses that begin at the start of one of these parts of buffers, and go beyond its end.
+    /// Finds the operands that begin at the start of one of the sub-buffers `parts`, and go beyond its end.
     pub fn overruns(&self, parts: &[Range<DeviceAddr>]) -> Vec<Mistake> {
         let overrun = |used: &Use| {
             let part = parts.iter().find(|part| Some(part.start) == used.buffer.argument)?;
@@ -129,7 +129,8 @@ impl Run<'_> {
         self.after.uses().iter().filter_map(overrun).collect()
     }
 
-    /// A routine reads only what has a part in its result.
+    /// Finds the inputs that nothing has written. Each is a mistake, since a routine reads only what affects its
+    /// result.
     pub fn unwritten_inputs(&self, known: &Knowledge) -> Vec<Mistake> {
         let mut mistakes = Vec::new();
         for used in self.uses(false) {
@@ -158,7 +159,7 @@ impl Run<'_> {
         inputs.find_map(|bytes| Some(known.infinities_in(bytes).next()?.1.clone()))
     }
 
-    /// A NaN in a result, though there is none in the inputs.
+    /// Finds a NaN in a result, if there is none in the inputs.
     pub fn new_nan(&self, known: &Knowledge) -> Option<Mistake> {
         let holds = |memory, used, is_wanted| !search(memory, used, is_wanted, 1).is_empty();
         let output = self.uses(true).find(|used| holds(&self.after.device, used, f64::is_nan))?;

@@ -48,7 +48,7 @@ const NAN_F32: u32 = 0x7fff_ffff;
 const NAN_F64: u64 = 0xfff8_0000_0000_0000;
 
 impl Narrow {
-    /// That of the least normal number.
+    /// The exponent of the least normal number.
     fn least_exponent(&self) -> i32 {
         2 - (1 << (self.bits - self.fraction - 2))
     }
@@ -110,7 +110,7 @@ impl Format {
         }
     }
 
-    /// `None` unless it is laid out as IEEE 754 has it.
+    /// The format as debuggers read it. Returns `None` for integers and 8-bit floats.
     pub fn float(self) -> Option<Float> {
         let fraction = match self {
             Self::F64 => f64::MANTISSA_DIGITS - 1,
@@ -171,7 +171,7 @@ impl Element {
         self.format.bytes() * self.parts()
     }
 
-    /// The first element in `bytes`. What they lack is zero.
+    /// Decodes the first element in `bytes`. A part that is missing there is zero.
     pub fn decode(self, bytes: &[u8]) -> Complex {
         let mut parts: Vec<f64> = Vec::new();
         self.format.decode(&bytes[..bytes.len().min(self.bytes())], &mut parts);

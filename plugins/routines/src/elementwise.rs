@@ -6,7 +6,7 @@ use crate::element::Format;
 const PIECE: usize = 1 << 14;
 
 impl Format {
-    /// Makes each number of `into` the result of `operation` on itself and its like in `other`.
+    /// Replaces each number of `into` by the result of `operation` on it and the number at the same place in `other`.
     pub fn combine(self, into: &mut [u8], other: &[u8], operation: fn(f64, f64) -> f64) {
         for (into, other) in into.chunks_mut(PIECE).zip(other.chunks(PIECE)) {
             let mut results: Vec<f64> = Vec::new();

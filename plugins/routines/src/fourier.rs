@@ -9,9 +9,9 @@ use crate::{Complex, Memory, Number, Operand, Result};
 
 /// The axes of both operands are those of the transform, innermost first, and then the batch.
 ///
-/// Where one is real, the other has only the first half of its innermost axis, and one element more.
+/// If one operand is real, the complex one has only the first half of the innermost axis, plus one element.
 pub struct Transform {
-    /// Those of the whole signal.
+    /// The lengths of the whole signal's axes.
     pub lens: Vec<usize>,
     pub input: Operand,
     pub output: Operand,
@@ -29,9 +29,9 @@ fn turn(numerator: usize, denominator: usize) -> Complex {
 
 /// The forward transform of one length.
 struct Plan {
-    /// For a power of two.
+    /// The twiddle factors for the length, or for the padded length if the length is no power of two.
     twiddles: Vec<Complex>,
-    /// For another length, Bluestein's chirp, and the transform of its padded conjugate.
+    /// Only for a length that is no power of two: Bluestein's chirp, and the transform of its padded conjugate.
     chirp: Option<[Vec<Complex>; 2]>,
 }
 
@@ -103,7 +103,7 @@ fn along(values: &mut [Complex], len: usize, stride: usize) {
 }
 
 impl Transform {
-    /// Along all axes but the innermost, of which `width` elements are there.
+    /// Transforms along all axes but the innermost. `values` has `width` elements along that one.
     fn outer_axes(&self, values: &mut [Complex], width: usize) {
         let mut stride = width;
         for &len in &self.lens[1..] {
@@ -112,7 +112,8 @@ impl Transform {
         }
     }
 
-    /// No length is zero. An inverse transform is the conjugate of the forward one of the conjugate.
+    /// Runs the transform, none of whose lengths may be zero. An inverse transform is computed as the conjugate of the
+    /// forward transform of the conjugate.
     pub fn run(&self, memory: &mut Memory) -> Result {
         memory.require(&self.output)?;
         let len = self.lens[0];

@@ -18,8 +18,9 @@ use crate::number::{Complex, Number};
 use crate::operand::{Batched, Buffer, Operand, Scalar, Spacing, gather};
 use runs::Runs;
 
-/// Each operand is loaded whole, into the memory of this process.
+/// The most elements of one operand, which is loaded whole into the memory of this process.
 const MOST_ELEMENTS: usize = 1 << 30;
+/// An array of up to so many elements is allowed however little device memory there is.
 const FEW_ELEMENTS: usize = 1 << 22;
 
 /// Why a routine faults.
@@ -52,8 +53,8 @@ pub(crate) fn room_for(lens: &[usize]) -> Result<usize> {
     if count <= MOST_ELEMENTS { Ok(count) } else { Err(Error::TooLarge) }
 }
 
-/// The same for an array that lies nowhere in device memory, such as one that repeats a single element. A large one
-/// must be in proportion to that memory.
+/// Checks that there is room for an array that lies nowhere in device memory, such as one that repeats a single
+/// element. A large one may have no more elements than the device has bytes allocated.
 pub(crate) fn room_beside(device: &DeviceMemory, count: usize) -> Result {
     let allocated =
         || device.allocations().iter().map(|allocation| allocation.size).fold(0, u64::saturating_add);
@@ -82,7 +83,7 @@ pub struct Blame {
 /// Device memory while a routine runs.
 pub struct Memory {
     pub device: DeviceMemory,
-    /// `None` unless they are wanted.
+    /// What the routine has read and written, if that is being noted.
     uses: Option<Vec<Use>>,
     /// If this is not `None`, products add to it.
     pub blames: Option<Vec<Blame>>,
@@ -105,7 +106,7 @@ impl Memory {
         Self { device, uses: None, blames: None }
     }
 
-    /// Keeps [`Memory::uses`].
+    /// Like `new`, but it notes each access for [`Memory::uses`].
     pub fn observed(device: DeviceMemory) -> Self {
         Self { uses: Some(Vec::new()), ..Self::new(device) }
     }
@@ -173,7 +174,7 @@ impl Memory {
         }
     }
 
-    /// There is a value for each element of the operand.
+    /// Stores `values`, which must have one value for each element of the operand.
     pub fn store<T: Number>(&mut self, operand: &Operand, values: &[T]) -> Result {
         let runs = Runs::of(operand, true, &self.device)?;
         self.note(operand.buffer, true, &runs);
@@ -232,7 +233,7 @@ impl Memory {
         self.store(&buffer.array(1), &[value])
     }
 
-    /// Integers that must lie in `range`. They are returned less its start.
+    /// Loads integers that must lie in `range`, and returns them counted from its start.
     pub(crate) fn indices(&mut self, operand: &Operand, range: Range<usize>) -> Result<Vec<usize>> {
         let values: Vec<f64> = self.load(operand)?;
         match values.iter().find(|&&index| !(range.start as f64..range.end as f64).contains(&index)) {
@@ -241,6 +242,7 @@ impl Memory {
         }
     }
 
+    /// Operand number `index` of a batch. That may take reading a pointer from the device.
     pub(crate) fn nth(&mut self, batch: &Batched, index: usize) -> Result<Operand> {
         let mut operand = batch.first.clone();
         match batch.spacing {
@@ -257,7 +259,7 @@ impl Memory {
         Ok(operand)
     }
 
-    /// Makes `values` alpha times themselves, plus beta times `old`. That is not read if beta is zero.
+    /// Makes `values` alpha times themselves, plus beta times `old`. If beta is zero, `old` is not read.
     pub(crate) fn blend<T: Number>(&mut self, values: &mut [T], alpha: T, beta: T, old: &Operand) -> Result {
         if alpha != T::ONE {
             values.iter_mut().for_each(|value| *value = alpha * *value);

@@ -8,7 +8,7 @@ use crate::number::Complex;
 /// A pointer that a routine was given.
 #[derive(Clone, Copy, Debug)]
 pub struct Buffer {
-    /// The parameter's.
+    /// The name of the parameter, for messages.
     pub name: &'static str,
     pub address: DeviceAddr,
     pub element: Element,
@@ -85,11 +85,12 @@ impl Buffer {
         if self.is_null() { None } else { Some(self) }
     }
 
+    /// The same address, with another type of element.
     pub fn of(self, element: Element) -> Self {
         Self { element, ..self }
     }
 
-    /// An address that wraps around faults when it is used.
+    /// The pointer so many elements further on. An address that wraps around faults when it is used.
     pub fn offset(self, elements: i64) -> Self {
         let bytes = elements.wrapping_mul(self.element.bytes() as i64);
         Self { address: DeviceAddr(self.address.0.wrapping_add_signed(bytes)), ..self }
@@ -146,7 +147,7 @@ impl Operand {
         self.axes.iter().fold(1, |count, axis| count.saturating_mul(axis.len))
     }
 
-    /// A vector counts as a column.
+    /// The operand transposed or adjoined, as `operation` says. A vector counts as a column.
     pub fn apply(mut self, operation: Operation) -> Self {
         if operation != Operation::None {
             self.axes.resize(2, Axis { len: 1, stride: 0 });
@@ -156,7 +157,7 @@ impl Operand {
         self
     }
 
-    /// Only `len` places along one of its axes, from `first` on.
+    /// The part of the operand that has `len` indices along one axis, from `first` on.
     pub(crate) fn part(&self, axis: usize, first: usize, len: usize) -> Self {
         let mut part = self.clone();
         part.buffer = self.buffer.offset(self.axes[axis].stride.wrapping_mul(first as i64));
@@ -176,7 +177,7 @@ impl Operand {
         Batched { first: self, spacing: Spacing::Stride(stride) }
     }
 
-    /// Its address is that of an array of pointers.
+    /// A batch whose operands are found through an array of pointers, which lies at this operand's address.
     pub fn indirect(self) -> Batched {
         Batched { first: self, spacing: Spacing::Pointers }
     }

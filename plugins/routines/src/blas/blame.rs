@@ -7,7 +7,7 @@ use super::gemm::Gemm;
 use crate::memory::Blame;
 use crate::{Buffer, Matrix, Memory, Operand, Result};
 
-/// Of one call, no more elements are explained.
+/// The most elements that are explained for one call.
 const MOST_BLAMES: usize = 1 << 18;
 
 /// A NaN or an infinity in an input.
@@ -47,7 +47,7 @@ impl Input {
 }
 
 impl Gemm {
-    /// For the real product `index`, before its result is stored.
+    /// Notes the cause of each NaN or infinity in product number `index`, which must be real and not yet stored.
     pub(super) fn blame(&self, memory: &mut Memory, index: usize) -> Result {
         let has_c = memory.scalar::<f64>(self.beta)? != 0.0;
         let d = memory.nth(&self.d, index)?;

@@ -20,7 +20,8 @@ pub enum Scale {
     Diagonal(Side, Batched),
 }
 
-/// A mask has a bit for each element, in bytes that run down the columns.
+/// An activation, or its gradient. ReLU's `mask` has a bit for each element, in bytes that run down the columns. GELU's
+/// `input` keeps the values before the activation.
 #[derive(Clone, Default)]
 pub enum Activation {
     #[default]
@@ -154,7 +155,8 @@ impl Epilogue {
             && self.d_scale.is_none()
     }
 
-    /// Stores the result whose product is the `index`th of `gemm`. `largest` is the magnitude that the batch has reached.
+    /// Applies the epilogue to `product`, which is number `index` of `gemm`'s batch, and stores it. `largest` is the
+    /// greatest magnitude in the batch so far.
     pub(super) fn finish<T: Number>(
         &self,
         memory: &mut Memory,

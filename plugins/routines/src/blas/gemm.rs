@@ -12,7 +12,7 @@ use crate::{Batched, Complex, Matrix, Memory, Number, Operand, Result, Scalar, i
 /// Small products are loaded together until they have so many elements, to keep all cores busy.
 const ELEMENTS_AT_ONCE: usize = 1 << 20;
 
-/// In which real numbers are multiplied and summed. Complex numbers always take doubles.
+/// The precision in which real numbers are multiplied and summed. Complex numbers always take doubles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     Single,

@@ -21,7 +21,8 @@ pub enum Structure {
     Hermitian,
 }
 
-/// A product from the right is the transpose of one from the left.
+/// Transposes an operand if the structured factor is on the right. Such a product is the transpose of one from the
+/// left.
 fn from_left(operand: &Operand, side: Side) -> Operand {
     operand.clone().apply(if side == Side::Left { Operation::None } else { Operation::Transpose })
 }
@@ -72,7 +73,7 @@ pub struct Triangular {
     pub side: Side,
     pub operation: Operation,
     pub alpha: Scalar,
-    /// Its address is not used.
+    /// The shape and storage of each `a`. Its own address is not used.
     pub shape: Band,
     pub a: Batched,
     pub b: Batched,
@@ -105,7 +106,7 @@ fn solve<T: Number>(memory: &mut Memory, system: &Triangular, a: &Band, b: &Oper
 }
 
 impl<T: Number> Columns<T> {
-    /// For the right side, `x` is transposed.
+    /// Solves for each column of `x`, in place. For `Side::Right`, `x` must be given transposed.
     pub(crate) fn solve_all(mut self, operation: Operation, side: Side, x: &mut Matrix<T>) {
         if operation == Operation::Adjoint {
             self.conjugate();

@@ -12,11 +12,11 @@ pub enum Extreme {
 /// One number that is made of a vector.
 #[derive(Clone)]
 pub enum Reduction {
-    /// The sum of its conjugates times this one.
+    /// The sum of its elements' conjugates, each times the element of this operand.
     InnerProduct(Operand),
     Norm,
     AbsoluteSum,
-    /// Counted from 1, or 0 for an empty vector.
+    /// The index of an extreme element, counted from 1, or 0 for an empty vector.
     Position(Extreme),
 }
 
@@ -36,7 +36,7 @@ pub fn reduce(memory: &mut Memory, reduction: &Reduction, x: &Operand, result: B
     memory.put(result, value)
 }
 
-/// The first of equals.
+/// The index of the extreme element, by the sum of its parts' magnitudes. Of equal elements, the first wins.
 pub(crate) fn position<T: Number>(values: &[T], extreme: Extreme) -> Option<usize> {
     (0..values.len()).reduce(|best, index| {
         let is_better = match extreme {
@@ -68,13 +68,13 @@ pub fn axpy(memory: &mut Memory, alpha: Scalar, x: &Operand, y: &Operand) -> Res
     in_field!(y.element(), run(memory, alpha, x, y))
 }
 
-/// Both have the same element.
+/// Copies a vector's bytes. Both vectors must have the same type of element.
 pub fn copy(memory: &mut Memory, from: &Operand, to: &Operand) -> Result {
     let bytes: Vec<f32> = memory.load(&from.as_bytes())?;
     memory.store(&to.as_bytes(), &bytes)
 }
 
-/// Both have the same element.
+/// Exchanges two vectors' bytes. Both must have the same type of element.
 pub fn swap(memory: &mut Memory, x: &Operand, y: &Operand) -> Result {
     let bytes: Vec<f32> = memory.load(&y.as_bytes())?;
     copy(memory, x, y)?;

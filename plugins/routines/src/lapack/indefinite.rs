@@ -13,7 +13,7 @@ const THRESHOLD: f64 = 0.640_388_203_202_207_6;
 /// A symmetric matrix, even if it is complex, or its factors.
 pub struct Indefinite {
     pub a: Band,
-    /// For each row, that with which it was swapped, from 1 on. Both are negative for a block of two.
+    /// For each row, the row that it was swapped with, counted from 1. Both entries of a block of two are negative.
     pub pivots: Buffer,
     /// The first row whose pivot is zero.
     pub status: Buffer,
@@ -46,7 +46,7 @@ impl Block {
         }
     }
 
-    /// Divides the elements of `x` that lie at this block by it.
+    /// Multiplies the elements of `x` in this block's rows by the block's inverse.
     fn divide<T: Number>(&self, a: &Matrix<T>, x: &mut [T]) {
         let Self { first, last, .. } = *self;
         if first == last {
@@ -60,7 +60,8 @@ impl Block {
         x[last] = (upper * x_lower - x_upper).over(determinant);
     }
 
-    /// The rest of the matrix stays whole and symmetric. The multipliers go below the block.
+    /// Eliminates the block's columns, and leaves the multipliers below it. The rest of the matrix stays symmetric,
+    /// with both triangles stored.
     fn eliminate<T: Number>(&self, a: &mut Matrix<T>) {
         let order = a.rows;
         let mut multipliers = vec![T::ZERO; order];
@@ -79,7 +80,7 @@ impl Block {
 }
 
 impl Indefinite {
-    /// From the place of a row in memory to that in the lower form, or back.
+    /// Maps a row's index in memory to its index in the lower form, or back.
     fn turn(&self, index: usize) -> usize {
         if self.a.is_upper() { self.a.rows - 1 - index } else { index }
     }

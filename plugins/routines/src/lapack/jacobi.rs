@@ -7,7 +7,7 @@ use crate::memory::room_for;
 use crate::number::{inner_product, norm};
 use crate::{Batched, Buffer, Matrix, Memory, Number, Result, in_field};
 
-/// It takes about ten, unless the matrix holds a NaN.
+/// Convergence takes about ten sweeps.
 const MOST_SWEEPS: usize = 60;
 /// In a matrix whose elements are at most 1, a column whose norm has this square is only rounding error.
 const NEGLIGIBLE_SQUARE: f64 = 1e-60;
@@ -98,7 +98,8 @@ fn decompose<T: Number>(mut a: Matrix<T>) -> Decomposition<T> {
 }
 
 impl<T: Number> Decomposition<T> {
-    /// Reflections give orthonormal columns even where a singular value is zero, and beyond the last.
+    /// The first columns of `u`. They are made from reflections, which give orthonormal columns even where a singular
+    /// value is zero, and beyond the last value.
     fn u(&self, columns: usize) -> Matrix<T> {
         let reflections = Reflections::compute(self.scaled_u.clone());
         let mut u = reflections.product(columns);

@@ -7,13 +7,13 @@ use crate::blas::{Band, Columns, Extreme, Side, Storage, Triangle, position};
 use crate::number::add_multiple;
 use crate::{Batched, Buffer, Matrix, Memory, Number, Operand, Operation, Result, in_field};
 
-/// So many columns are the least that a thread takes.
+/// The fewest columns that one thread takes.
 const COLUMNS_A_TASK: usize = 64;
 
 /// Matrices, or their factors.
 pub struct Lu {
     pub a: Batched,
-    /// For each step, the row that was exchanged, counted from 1. Without them, no rows are exchanged.
+    /// For each step, the row that was exchanged, counted from 1. With `None`, no rows are exchanged.
     pub pivots: Option<Batched>,
     pub count: usize,
     /// The place of the first zero on the diagonal, counted from 1.

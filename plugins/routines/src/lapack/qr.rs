@@ -7,7 +7,7 @@ use crate::blas::{Band, Columns, Side, Storage, Triangle};
 use crate::number::{add_multiple, inner_product, norm};
 use crate::{Batched, Buffer, Matrix, Memory, Number, Operand, Operation, Result, in_field};
 
-/// So many columns are the least that a thread takes.
+/// The fewest columns that one thread takes.
 const COLUMNS_A_TASK: usize = 32;
 
 /// Matrices, or their reflections.
@@ -59,7 +59,7 @@ impl<T: Number> Reflections<T> {
         Self { matrix, tau: all }
     }
 
-    /// Reads only the vectors.
+    /// Loads reflections that were stored earlier. It does not read the triangular factor above them.
     fn load(memory: &mut Memory, a: &Operand, tau: &Operand) -> Result<Self> {
         let tau: Vec<T> = memory.load(tau)?;
         let storage = Storage::Full(a.axes[1].stride as usize);
@@ -72,7 +72,7 @@ impl<T: Number> Reflections<T> {
         Ok(Self { matrix: Matrix::from_fn(a.rows(), tau.len(), |row, column| vectors.at(row, column)), tau })
     }
 
-    /// Multiplies `c` from the left by their product, or by its adjoint.
+    /// Multiplies `c` from the left by the product of the reflections, or by its adjoint.
     pub fn apply(&self, is_adjoint: bool, c: &mut Matrix<T>) {
         for index in 0..self.tau.len() {
             let step = if is_adjoint { index } else { self.tau.len() - 1 - index };
@@ -81,7 +81,7 @@ impl<T: Number> Reflections<T> {
         }
     }
 
-    /// The first columns of their product.
+    /// The first columns of the product of the reflections.
     pub fn product(&self, columns: usize) -> Matrix<T> {
         let mut product = Matrix::identity(self.matrix.rows, columns);
         self.apply(false, &mut product);

@@ -8,15 +8,16 @@ use super::batch;
 use crate::number::norm;
 use crate::{Buffer, Complex, Matrix, Memory, Number, Operand, Result, in_field};
 
-/// For one eigenvalue. It takes about three.
+/// The most steps for one eigenvalue. Most take about three.
 const MOST_STEPS: usize = 300;
 /// The usual shifts make no progress on some matrices, such as a cyclic permutation.
 const STEPS_BETWEEN_ODD_SHIFTS: usize = 10;
 
-/// As in LAPACK, the vectors of a pair of a real matrix share two columns: the real part, and the imaginary one.
+/// An eigenproblem. As in LAPACK, a real matrix's pair of conjugate eigenvectors shares two columns: the real part, and
+/// the imaginary one.
 pub struct GeneralEigen {
     pub a: Operand,
-    /// If its elements are real, all imaginary parts follow all real ones.
+    /// The eigenvalues. If this buffer's elements are real, it gets all real parts and then all imaginary parts.
     pub values: Buffer,
     pub vectors: Option<Operand>,
     /// Not zero if the iteration has not converged.
@@ -136,7 +137,7 @@ impl Schur<Complex> {
         begins_pair
     }
 
-    /// Of length 1, with its largest element real.
+    /// The eigenvector for the eigenvalue at `index`. It has length 1, and its largest element is real.
     fn vector(&self, index: usize) -> Vec<Complex> {
         let mut own = vec![Complex::ZERO; self.form.rows];
         own[index] = Complex::ONE;

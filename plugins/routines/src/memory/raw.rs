@@ -16,7 +16,7 @@ impl Memory {
         Ok(())
     }
 
-    /// It is not among [`Memory::uses`].
+    /// Copies bytes without noting them among [`Memory::uses`].
     pub fn copy_unseen(&mut self, from: DeviceAddr, to: DeviceAddr, len: u64) -> Result {
         let mut buffer = Vec::new();
         for offset in (0..len).step_by(PIECE as usize) {

@@ -11,13 +11,13 @@ use rewarp_schema::DeviceAddr;
 use super::{Error, Result, room_beside, room_for};
 use crate::operand::{Axis, Operand, dense, for_each_offset};
 
-/// All of them lie in allocated memory.
+/// The runs of one operand, which all lie in allocated memory.
 #[derive(Default)]
 pub struct Runs {
     start: u64,
     element_bytes: i64,
     run_bytes: u64,
-    /// From run to run.
+    /// The axes that lead from run to run.
     outer: Vec<Axis>,
     /// The lengths of the operand's axes, without those of length 1.
     lens: Vec<usize>,

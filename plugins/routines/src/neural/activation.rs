@@ -7,7 +7,7 @@ pub enum Activation {
     Identity,
     Sigmoid,
     Tanh,
-    /// Below `low` it has the slope `leak`, and above `high` none.
+    /// It has the slope `leak` below `low`, and is flat above `high`.
     Relu {
         low: f64,
         high: f64,

@@ -31,7 +31,8 @@ pub struct Convolution {
     pub is_mirrored: bool,
 }
 
-/// The sizes of one image's part in one group.
+/// The sizes of a convolution. `channels` and `filters` are those of one group, `points` are those of one input
+/// channel, and `places` those of one output channel.
 struct Plan {
     taps: Vec<u32>,
     groups: usize,
@@ -93,7 +94,7 @@ impl Convolution {
     }
 }
 
-/// A part is one group of one image.
+/// A *part* is one group of one image.
 impl Plan {
     fn patch_len(&self) -> usize {
         self.channels * self.taps.len() / self.places
@@ -115,7 +116,7 @@ impl Plan {
         self.taps.chunks(self.places).flat_map(|taps| &taps[strip.clone()]).copied().collect()
     }
 
-    /// A row for each place, and a column for each filter.
+    /// A strip of one part of `y`, with a row for each place and a column for each filter.
     fn outputs<T: Copy>(&self, y: &[T], part: usize, strip: &Range<usize>) -> Vec<T> {
         let filters = y.chunks(self.places).skip(part * self.filters).take(self.filters);
         filters.map(|filter| &filter[strip.clone()]).collect::<Vec<_>>().concat()

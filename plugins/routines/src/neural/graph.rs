@@ -8,14 +8,14 @@ use crate::{Format, Memory, Number, Operand, Result};
 #[derive(Clone, Debug)]
 pub enum Function {
     Convolution(Convolution),
-    /// Of any number of inputs.
+    /// It takes any number of inputs, as do the next three.
     Sum,
     Product,
     Minimum(Nans),
     Maximum(Nans),
     Constant(f64),
     Activation(Activation),
-    /// Of `x`, `y` and `dy`.
+    /// Its inputs are `x`, `y` and `dy`.
     ActivationGradient(Activation),
 }
 
@@ -26,7 +26,7 @@ pub enum Source {
     Step(usize),
 }
 
-/// A pointwise function repeats it along its axes of length 1.
+/// An input of a step. A pointwise function repeats it along its axes of length 1.
 #[derive(Clone, Debug)]
 pub struct Input {
     pub source: Source,

@@ -7,7 +7,7 @@ use crate::{Buffer, Memory, Operand, Result};
 #[derive(Clone, Copy)]
 pub struct Statistics {
     pub mean: Buffer,
-    /// The variance where they are running ones, and the inverse of the standard deviation where they are saved.
+    /// The variance in running statistics, and the inverse of the standard deviation in saved ones.
     pub spread: Buffer,
 }
 
@@ -19,7 +19,7 @@ pub struct BatchNorm {
     pub bias: Buffer,
     pub epsilon: f64,
     pub running: Option<Statistics>,
-    /// In training: the weight of this batch in the running statistics. Otherwise those are used.
+    /// In training, the weight of this batch in the running statistics. With `None`, those statistics normalise `x`.
     pub momentum: Option<f64>,
     pub saved: Option<Statistics>,
 }

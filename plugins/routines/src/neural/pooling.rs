@@ -17,7 +17,7 @@ pub struct Pooling {
     pub window: Window,
     pub kernel: Vec<usize>,
     pub x: Operand,
-    /// With it, the output is the gradient of `x`.
+    /// The gradient of the result. If it is given, the output is the gradient of `x`.
     pub dy: Option<Operand>,
     pub output: Output,
 }
@@ -38,7 +38,7 @@ impl Pooling {
             && (self.dy.is_none() || self.output.to.lens() == self.x.lens())
     }
 
-    /// Leaves in `points` those that count, and returns the weight of each.
+    /// Narrows `points`, which lie under the window, to those that count in the result. Returns the weight of each.
     fn choose(&self, x: &[f64], points: &mut Vec<usize>) -> f64 {
         match self.pool {
             Pool::Maximum(nans) => {

@@ -30,7 +30,7 @@ impl Sampler {
         (self.y.to.count() / self.y.to.len(2)).saturating_mul(2)
     }
 
-    /// Those that lie in the image. Outside it there are zeros.
+    /// Those of the four pixels around a point that lie in the image. The others count as zeros.
     fn corners(&self, point: [f64; 2]) -> Vec<Corner> {
         let sizes = [0, 1].map(|axis| self.x.len(axis) as f64);
         let scales = sizes.map(|size| (size - 1.0) / 2.0);

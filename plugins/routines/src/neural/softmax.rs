@@ -5,7 +5,7 @@ use crate::{Memory, Operand, Result};
 
 pub struct Softmax {
     pub is_logarithmic: bool,
-    /// It is over the channels of each point, and not over all of an image.
+    /// The softmax is over the channels of each point, and not over all of an image.
     pub is_per_point: bool,
     /// `x`, or for the gradient `y`.
     pub input: Operand,

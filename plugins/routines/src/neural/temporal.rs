@@ -6,6 +6,7 @@ use super::softmax::{LogSum, log_sum};
 use crate::memory::{room_beside, room_for};
 use crate::{Buffer, Error, Matrix, Memory, Operand, Result};
 
+/// An array of integers that the host has given, or that lies on the device.
 pub enum Integers {
     Given(Vec<f64>),
     At(Buffer),
@@ -77,7 +78,7 @@ impl TemporalLoss {
         lens.len() == 3 && !lens.contains(&0) && self.gradients.iter().all(|it| it.lens() == lens)
     }
 
-    /// `count` of them, each less than `limit`.
+    /// Fetches `count` integers, each of which must be less than `limit`.
     fn integers(
         &self,
         memory: &mut Memory,

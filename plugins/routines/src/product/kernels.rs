@@ -14,7 +14,7 @@ pub struct Kernel<T> {
 }
 
 pub trait Real: Number {
-    /// Those that this processor can run, the fastest first.
+    /// The kernels that this processor can run, the fastest first.
     fn kernels() -> Vec<Kernel<Self>>;
 }
 

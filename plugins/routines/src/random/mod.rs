@@ -40,7 +40,7 @@ pub enum Distribution {
     Bits,
     /// Above 0, and up to 1.
     Uniform,
-    /// They come in pairs.
+    /// Normal values come in pairs.
     Normal {
         mean: f64,
         deviation: f64,
@@ -59,7 +59,7 @@ pub struct Draw {
     pub output: Operand,
 }
 
-/// From one word for a single, and from two for a double.
+/// A uniform number above 0 and up to 1, from one word for an `f32` or from two for an `f64`.
 fn uniform(words: &[u32]) -> f64 {
     const SINGLE_STEP: f32 = 1.0 / (1_u64 << 32) as f32;
     const DOUBLE_STEP: f64 = 1.0 / (1_u64 << f64::MANTISSA_DIGITS) as f64;

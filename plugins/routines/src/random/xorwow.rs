@@ -21,7 +21,8 @@ struct State {
 #[derive(Clone, Debug)]
 pub struct Progress {
     next: u64,
-    /// Each sequence that has drawn another number of words than the one before it, with that number.
+    /// Pairs of a sequence and the number of words that it has drawn, which holds for later sequences up to the next
+    /// pair.
     changes: Vec<[u64; 2]>,
 }
 
@@ -79,7 +80,7 @@ impl State {
 }
 
 impl Progress {
-    /// After `offset` words.
+    /// The progress after `offset` words have been drawn.
     pub fn at(offset: u64) -> Self {
         Self { next: 0, changes: Vec::new() }.after(offset, 1)
     }

@@ -5,8 +5,8 @@ use crate::{Batched, Matrix, Memory, Number, Result, in_field};
 
 /// A batch of `a x = b`.
 pub struct BandedSolve {
-    /// As many below the main one as above it, the lowest first. Each has an element for every row, of which those
-    /// outside the matrix are not read.
+    /// The diagonals, lowest first, with as many below the main one as above it. Each has an element for every row, but
+    /// those outside the matrix are not read.
     pub diagonals: Vec<Batched>,
     /// Each is replaced by its solution.
     pub b: Batched,
@@ -23,7 +23,8 @@ impl BandedSolve {
     }
 }
 
-/// Exchanging rows widens the band above the diagonal by as much as lies below it.
+/// A banded matrix during elimination. It has room for twice `reach` diagonals above the main one, since exchanging
+/// rows widens the band there.
 struct Band<T> {
     /// Each of its columns is a row of the matrix, from `reach` places left of the diagonal.
     rows: Matrix<T>,

@@ -6,10 +6,10 @@ use super::Sparse;
 use crate::memory::room_beside;
 use crate::{Buffer, Complex, Error, Matrix, Memory, Operand, Result, Scalar};
 
-/// By row and column. One whose terms cancel stays an entry.
+/// A sparse matrix's values, by row and column. An entry whose terms cancel stays an entry.
 type Entries = BTreeMap<(usize, usize), Complex>;
 
-/// The shapes agree with each other, and with that of the result.
+/// How a sparse result is made. The shapes agree with each other, and with that of the result.
 pub enum Construction {
     Sum {
         terms: [(Scalar, Sparse); 2],
@@ -29,7 +29,7 @@ pub(super) fn product(left: Complex, right: Complex) -> Complex {
 }
 
 impl Sparse {
-    /// Without its values, each is zero.
+    /// Loads the entries. Unless it `needs_values`, they are all zero and the values are not read.
     pub(super) fn load(&self, memory: &mut Memory, needs_values: bool) -> Result<Entries> {
         let places = self.places(memory)?;
         let values =
@@ -77,7 +77,7 @@ impl Construction {
         Ok(entries)
     }
 
-    /// In the order of `to`, whose rows are then the axis that it is sorted by.
+    /// The entries in the order that `to` stores them. If `to` is compressed by columns, both come back transposed.
     fn ordered(&self, memory: &mut Memory, to: &Sparse, needs_values: bool) -> Result<(Sparse, Entries)> {
         let entries = self.entries(memory, needs_values)?;
         if !to.columns.is_compressed {
@@ -96,7 +96,7 @@ impl Construction {
         memory.put(count, entries.len() as f64)
     }
 
-    /// With `is_counted`, `to` must say how many entries there are.
+    /// Stores the result in `to`. With `is_counted`, it faults unless `to` has just the right number of entries.
     pub fn store(&self, memory: &mut Memory, to: &Sparse, is_counted: bool) -> Result {
         let (to, entries) = self.ordered(memory, to, true)?;
         if is_counted && entries.len() != to.entries {

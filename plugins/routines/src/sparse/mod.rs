@@ -19,7 +19,7 @@ pub struct Indices {
     pub len: usize,
     /// The entries are sorted by it, and the buffer holds where each row or column begins, and where the last ends.
     pub is_compressed: bool,
-    /// What the first row or entry is called.
+    /// The number of the first row, column or entry: 0 or 1.
     pub base: usize,
     /// In elements, from one matrix of a batch to the next.
     pub stride: i64,
@@ -33,7 +33,7 @@ pub struct Sparse {
     pub values: Buffer,
     pub stride: i64,
     pub is_conjugate: bool,
-    /// Rows, columns and entries are counted in these. Only products take other blocks than single numbers.
+    /// Rows, columns and entries are counted in these blocks. Only products accept blocks of more than one number.
     pub blocks: Blocks,
 }
 
@@ -125,7 +125,8 @@ impl Sparse {
         Operand { is_conjugate: self.is_conjugate, ..self.values.array(count) }
     }
 
-    /// Stores its entries in `to`, which may be itself, sorted by rows and then columns. Null values stay so.
+    /// Stores the entries in `to`, which may be this matrix, sorted by rows and then columns. If the pointer to the
+    /// values is null, only the indices are sorted.
     pub fn sort_into(&self, memory: &mut Memory, to: &Sparse) -> Result {
         let places = self.places(memory)?;
         let mut order: Vec<usize> = (0..places.len()).collect();
@@ -155,14 +156,14 @@ impl Sparse {
     }
 }
 
-/// The elements of a dense vector that a sparse one names, which has one column.
+/// The elements of a dense vector that a sparse vector has entries for. The sparse vector is a matrix of one column.
 pub struct Selection {
     pub sparse: Sparse,
     pub dense: Operand,
 }
 
 impl Selection {
-    /// Copies them to the sparse vector's values.
+    /// Copies the selected elements to the sparse vector's values.
     pub fn gather(&self, memory: &mut Memory) -> Result {
         let mut bytes: Vec<f64> = Vec::new();
         for row in self.sparse.rows.load(memory, self.sparse.entries)? {
@@ -171,7 +172,7 @@ impl Selection {
         memory.store(&self.sparse.operand().as_bytes(), &bytes)
     }
 
-    /// Stores the sum of their products with the sparse vector's values.
+    /// Stores the sum of the selected elements' products with the sparse vector's values.
     pub fn dot(&self, memory: &mut Memory, result: Buffer) -> Result {
         let rows = self.sparse.rows.load(memory, self.sparse.entries)?;
         let values: Vec<crate::Complex> = memory.load(&self.sparse.operand())?;
@@ -180,7 +181,7 @@ impl Selection {
         memory.put(result, terms.sum::<crate::Complex>())
     }
 
-    /// Replaces them with the sparse vector's values.
+    /// Replaces the selected elements with the sparse vector's values.
     pub fn scatter(&self, memory: &mut Memory) -> Result {
         let rows = self.sparse.rows.load(memory, self.sparse.entries)?;
         let bytes: Vec<f64> = memory.load(&self.sparse.operand().as_bytes())?;

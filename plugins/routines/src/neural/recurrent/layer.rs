@@ -11,8 +11,9 @@ use crate::{Matrix, Number};
 pub struct Layer<'a> {
     pub network: &'a Network,
     pub sequences: &'a Sequences,
-    /// Those of the whole network.
+    /// The weights of the whole network.
     pub weights: &'a [f64],
+    /// The index of this direction of this layer among all of them.
     pub pass: usize,
 }
 
@@ -46,7 +47,7 @@ impl Layer<'_> {
         result
     }
 
-    /// In the order in which this direction takes them.
+    /// The sequences and columns of each time, in the order in which this direction takes the times.
     fn steps(&self) -> Vec<&[(usize, usize)]> {
         let mut steps: Vec<_> = self.sequences.steps.iter().map(Vec::as_slice).collect();
         if self.pass % self.network.directions == 1 {
@@ -167,7 +168,8 @@ impl Layer<'_> {
     }
 }
 
-/// Row by row, for a matrix that has multiplied `inputs`. `into` is empty if there is no such matrix.
+/// Stores, row by row, the gradient of a matrix that has multiplied `inputs`. `into` is empty if there is no such
+/// matrix.
 fn matrix_gradient(into: &mut [f64], inputs: &Matrix<f64>, doutputs: &Matrix<f64>) {
     if !into.is_empty() {
         into.copy_from_slice(&f64::product(inputs.view(), doutputs.view().transposed()).values);

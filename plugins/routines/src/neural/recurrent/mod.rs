@@ -1,7 +1,8 @@
 //! Recurrent networks.
 //!
-//! In training, the forward pass keeps only its input and the seed of its dropout in the reserve. The backward pass
-//! runs it again, and leaves the gradient of the weights there for the call that asks for it.
+//! The *reserve* is the device memory that a program keeps between the calls of a training step. The forward pass keeps
+//! only its input and the seed of its dropout there. The backward pass runs the forward one again, and leaves the
+//! gradient of the weights there for the call that asks for it.
 
 mod cell;
 mod layer;
@@ -26,11 +27,11 @@ pub struct Sequences {
     pub batch: usize,
     /// For each time, the sequences that last so long, each with its column.
     steps: Vec<Vec<(usize, usize)>>,
-    /// With those of the padding.
+    /// How many columns there are, with those of the padding.
     columns: usize,
 }
 
-/// For each layer, direction and sequence. A null pointer stands for zeros, or is not written.
+/// The states of each layer, direction and sequence. A null pointer reads as zeros, and is not written.
 #[derive(Clone, Copy)]
 pub struct States {
     pub hidden: Buffer,
@@ -70,7 +71,7 @@ impl Sequences {
         Some(Self { batch: lengths.len(), steps, columns })
     }
 
-    /// Zeros for the padding, which is not read.
+    /// Loads a column for each step. Those of the padding are zeros, and are not read.
     fn load(&self, memory: &mut Memory, buffer: Buffer, rows: usize) -> Result<Matrix<f64>> {
         room_for(&[rows, self.columns])?;
         let mut matrix = Matrix::zeros(rows, self.columns);
@@ -92,7 +93,7 @@ struct Unrolled {
 }
 
 impl Recurrence {
-    /// What a generator's memory holds before its first use.
+    /// Fills the memory of the dropout's generator, before its first use.
     pub fn seed(memory: &mut Memory, generator: Buffer, seed: u64) -> Result {
         let words = [seed as u32, (seed >> 32) as u32, 0, 0].map(f64::from);
         memory.store(&generator.of(Format::U32.real()).array(SEED_WORDS), &words)

@@ -14,7 +14,7 @@ pub struct Network {
     pub directions: usize,
     pub input: usize,
     pub hidden: usize,
-    /// If it is less than `hidden`, a projection leads there.
+    /// The size of one direction's output. If it is less than `hidden`, a projection reduces the units' outputs to it.
     pub output: usize,
     pub has_input_bias: bool,
     pub has_recurrent_bias: bool,
