@@ -2,7 +2,7 @@
 //!
 //! A model's weights lie in a file, in the host's memory and on the device, each at another distance from the start of
 //! a page. So their chunks differ. An *anchor* is a word that is picked by its value alone, so every copy has the same
-//! anchors. From where one lay in a stored chunk follows where to cut the copy.
+//! anchors. Cutting a copy so that an anchor has the place that it had in a stored chunk gives that chunk again.
 
 use std::collections::HashMap;
 
@@ -13,16 +13,16 @@ use crate::blob::CHUNK_BYTES;
 const WORD_BYTES: usize = size_of::<u32>();
 /// One word in 2 to the power of this is an anchor.
 const RARITY_BITS: u32 = 11;
-/// It is odd, and its bits have no pattern.
+/// Words are multiplied by this before the test for an anchor. It is odd, and its bits have no pattern.
 const MIXER: u32 = 0x9e37_79b1;
-/// An anchor is known by this many bytes.
+/// An anchor's name is a hash of this many bytes, which begin with its word.
 const NAME_BYTES: usize = 16;
 /// Bounds the writer's memory.
 const MOST_ANCHORS: usize = 7 << 17;
 
 pub(crate) struct Anchor {
     name: u32,
-    /// From the start of its chunk.
+    /// The anchor's offset in its chunk.
     place: u16,
 }
 
@@ -39,7 +39,7 @@ impl Anchor {
     }
 }
 
-/// The places of anchors in stored chunks. They are only hints.
+/// The place of each anchor in a stored chunk, by its name. These are only hints: the store still looks each chunk up.
 #[derive(Default)]
 pub(crate) struct Anchors(HashMap<u32, u16>);
 
@@ -51,7 +51,8 @@ impl Anchors {
         self.0.entry(anchor.name).or_insert(anchor.place);
     }
 
-    /// How far into the chunk of `anchor` a stored chunk may begin.
+    /// The offset, in the new chunk that holds `anchor`, at which a copy of a stored chunk may begin. Returns `None` if
+    /// the anchor is unknown.
     pub fn shift(&self, anchor: &Anchor) -> Option<usize> {
         let stored_place = usize::from(*self.0.get(&anchor.name)?);
         Some((usize::from(anchor.place) + CHUNK_BYTES - stored_place) % CHUNK_BYTES)

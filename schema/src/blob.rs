@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::generated::common_capnp::blob;
 use crate::{Error, limits};
 
-/// Data is split into chunks of this size, counted from its start, and equal chunks are stored once.
+/// Data is split into chunks of at most this size, and equal chunks are stored once.
 pub(crate) const CHUNK_BYTES: usize = 4096;
 
 /// The offset of an extent that holds only zeros, and so takes no space.
@@ -56,7 +56,7 @@ impl Blob {
         runs.filter(|run| run[0].offset != ZEROS).map(|run| run[0].start..run[run.len() - 1].end)
     }
 
-    /// The offset and the length of each run of the store that it refers to.
+    /// The offset and the length of each run of the store that this blob refers to.
     pub(crate) fn stored_runs(&self) -> impl Iterator<Item = (u64, u64)> {
         let stored = self.extents.iter().filter(|extent| extent.offset != ZEROS);
         stored.map(|extent| (extent.offset, extent.length))
@@ -69,6 +69,7 @@ impl Blob {
         }
     }
 
+    /// Appends `length` bytes that lie at `offset`. The last extent grows instead, if they continue or repeat it.
     pub(crate) fn push(&mut self, offset: u64, length: u64) {
         let start = self.len();
         let end = start + length;

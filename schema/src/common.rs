@@ -19,7 +19,8 @@ pub struct Header {
     pub directory: PathBuf,
     /// Seconds since 1970.
     pub started: u64,
-    /// The names of the program's variables that look like secrets, where the trace may lose the start of the run.
+    /// The names of the environment variables that look like secrets. They are noted only for `record --last`, whose
+    /// trace may lose the start of the run.
     pub secret_variables: Vec<String>,
 }
 

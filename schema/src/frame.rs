@@ -43,7 +43,7 @@ pub(crate) enum Stream {
 }
 
 impl Stream {
-    /// A stream refers only to those before it in this list.
+    /// All streams, in an order in which each refers only to those before it.
     pub const ALL: [Self; 10] = [
         Self::Header,
         Self::Chunks,
@@ -64,7 +64,7 @@ pub(crate) struct Frame {
     /// Where the header lies in the file.
     pub offset: u64,
     pub stream: Stream,
-    /// Messages, or bytes in the case of chunks.
+    /// How many messages the payload holds, or how many bytes in the case of chunks.
     pub items: u32,
     pub stored_bytes: u32,
     pub raw_bytes: u32,
@@ -75,7 +75,8 @@ impl Frame {
     pub const BYTES: usize = 40;
     const CHECKED_BYTES: usize = 32;
 
-    /// Stands for `count` items that have been dropped. It has no payload, and holds that count in place of a digest.
+    /// Makes a *gap*: a frame that stands for `count` dropped items. It has no payload, and holds that count in place
+    /// of a digest.
     pub fn gap(stream: Stream, count: u64) -> Self {
         let digest = u128::from(count).to_le_bytes();
         Self { offset: 0, stream, items: 0, stored_bytes: 0, raw_bytes: 0, digest }

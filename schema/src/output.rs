@@ -25,27 +25,30 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 /// interval further apart.
 const FRAMES_AT_ONE_PACE: usize = 1 << 15;
 
-/// With more frames than this unwritten, whoever adds one writes them.
+/// When more frames than this wait to be written, the thread that adds one writes them itself.
 const BACKLOG: usize = 48;
 
 pub(crate) struct Output {
     frame_bytes: usize,
     frames: Mutex<Frames>,
-    /// Whoever holds it is the one that writes frames.
+    /// Only the thread that holds this lock writes frames, so they stay in order.
     compressor: Mutex<Compressor<'static>>,
     pub sink: Mutex<Sink>,
     writer: OnceLock<Thread>,
-    /// After a failed write nothing more is appended, so that the file reads as cut short.
+    /// The error of the first failed write. Nothing more is appended after it, so that the file reads as cut short.
     broken: OnceLock<String>,
-    /// If there is one, it is told of a failed write, and what comes later is dropped without an error.
+    /// If set, this function is told of a failed write, and later items are dropped without an error.
     pub when_broken: OnceLock<fn(&io::Error)>,
 }
 
 #[derive(Default)]
 struct Frames {
+    /// The frame that each stream is filling.
     open: [Payload; Stream::ALL.len()],
+    /// The frames that take no more items, and wait to be written.
     sealed: VecDeque<(Stream, Payload)>,
-    /// Frames of host events that wait for the pages which they need, while events are held back.
+    /// Frames of host events that wait until the pages of partial files which they need are stored. It is `None` unless
+    /// a `PageWriter` holds events back.
     held: Option<Vec<Payload>>,
     counts: Counts,
 }
@@ -138,7 +141,7 @@ impl Output {
         }
     }
 
-    /// How many of its intervals lie between two flushes.
+    /// How many flush intervals now lie between two flushes. This grows with the number of frames.
     pub fn flush_spacing(&self) -> u32 {
         1 + (lock(&self.sink).index.len() / FRAMES_AT_ONE_PACE) as u32
     }
@@ -178,7 +181,7 @@ impl Output {
         lock(&self.frames).held.get_or_insert_default();
     }
 
-    /// Returns how many held frames the events so far fill.
+    /// Ends the open frames. Returns how many frames of host events are then held back.
     pub fn seal_held_events(&self) -> usize {
         let mut frames = lock(&self.frames);
         frames.seal(Stream::Host);

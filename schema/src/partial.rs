@@ -19,7 +19,7 @@ use crate::{Blob, Error, StoredFile};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileNumber(pub u32);
 
-/// The path is the recorded machine's, and is not to be trusted.
+/// A large mapped file, without its pages. The path is the recorded machine's, and is not to be trusted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartialFile {
     pub number: FileNumber,
@@ -31,7 +31,7 @@ pub struct PartialFile {
 /// How a local file can be shown to be the one that was recorded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Proof {
-    /// Of the contents.
+    /// A hash of the file's contents.
     Hash(Vec<u8>),
     /// Random bytes that the recording machine keeps for that very file, until it changes.
     Token(Vec<u8>),
@@ -85,12 +85,13 @@ impl PageWriter {
         self.output.release_events(frames)
     }
 
-    /// In a long trace, only one in so many regular commits is to be made.
+    /// The caller is to make only one in this many of its regular commits, so that a long trace stays within the limit
+    /// on frames.
     pub fn commit_spacing(&self) -> u32 {
         self.output.flush_spacing()
     }
 
-    /// All pages have been stored.
+    /// Lets all events through to the file. Call it once all pages have been stored.
     pub fn stop_holding_events(&self) {
         self.output.stop_holding_events();
     }

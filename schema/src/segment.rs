@@ -9,7 +9,7 @@ use crate::generated::host_capnp::segment;
 use crate::message::Message;
 use crate::{Error, EventIndex, Pid, Ticks, Tid};
 
-/// It opens with a keyframe: the state of all processes just before `event`, which is a pause.
+/// A segment opens with a keyframe: the state of all processes just before `event`, which is a pause.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Segment {
     pub event: EventIndex,

@@ -33,7 +33,7 @@ impl Sink {
         Ok(Self { file, offset: frame::PREAMBLE_BYTES as u64, index: Vec::new(), counts: Counts::default() })
     }
 
-    /// The offset of `frame` is replaced.
+    /// Writes `frame` and its payload at the end of the file. The offset that `frame` comes with is ignored.
     pub fn append(&mut self, frame: Frame, stored: &[u8]) -> io::Result<()> {
         if self.index.len() == limits::FRAMES {
             return Err(io::Error::other(format!("it has reached the limit of {} frames", limits::FRAMES)));

@@ -16,7 +16,7 @@ pub struct Standing {
 
 #[derive(Default)]
 struct Device {
-    /// Its start, its modules and its settings, in order.
+    /// The records of the device's start, its modules and its settings, in order.
     lasting: Vec<DeviceRecord>,
     allocations: BTreeMap<DeviceAddr, DeviceRecord>,
     /// Each thread's choice of its current GPU.
@@ -25,7 +25,7 @@ struct Device {
 }
 
 impl Standing {
-    /// Records are followed in order.
+    /// Takes note of the next device record.
     pub fn follow(&mut self, record: &DeviceRecord) {
         let device = self.devices.entry(record.pid).or_default();
         match record.action {

@@ -10,7 +10,7 @@ use crate::{CommunicatorId, DeviceRecord, OperationId};
 #[derive(Default)]
 pub(crate) struct Exchanges {
     records: BTreeMap<OperationId, Vec<DeviceRecord>>,
-    /// By communicator and rank.
+    /// For each communicator and rank, the exchange that ended last in each channel.
     last_ended: HashMap<(CommunicatorId, u32), HashMap<Channel, OperationId>>,
 }
 

@@ -25,13 +25,14 @@ type Digest = [u64; 2];
 
 /// What the store knows of a chunk.
 enum Lookup {
+    /// It is stored at this offset, or is all zeros if that is `ZEROS`.
     At(u64),
     New(Digest),
 }
 
 pub(crate) struct ChunkStore {
     output: Arc<Output>,
-    /// For the hashes of chunks. It is random, so that no data can be prepared to collide.
+    /// The key with which chunks are hashed. It is random, so that no data can be prepared to collide.
     secret: [u8; DEFAULT_SECRET_LENGTH],
     stored: Mutex<Stored>,
 }
@@ -40,8 +41,9 @@ pub(crate) struct ChunkStore {
 struct Stored {
     offsets: HashMap<Digest, u64>,
     anchors: Anchors,
+    /// The length of the store, and so the offset of the next new chunk.
     bytes: u64,
-    /// Only a window has these.
+    /// Which segments refer to which chunks. Only a window keeps track of that.
     uses: Option<Uses>,
 }
 
@@ -106,8 +108,8 @@ impl ChunkStore {
         Ok(())
     }
 
-    /// Takes the start of `bytes`, as far as it is a copy of stored chunks that are cut at other places. Returns how
-    /// many bytes that is.
+    /// Adds the start of `bytes` to `blob`, if it is a short head followed by copies of stored chunks. `anchor` tells
+    /// how long that head would be. Returns how many bytes were added, which is 0 if no stored chunk follows the head.
     fn store_shifted(
         &self,
         stored: &mut Stored,
@@ -171,7 +173,7 @@ impl ChunkStore {
         lock(&self.stored).uses = Some(Uses::default());
     }
 
-    /// The present generation refers to a blob of the last one.
+    /// Notes that the present generation still refers to `blob`, which an earlier one has stored.
     pub fn keep(&self, blob: &Blob) {
         if let Some(uses) = &mut lock(&self.stored).uses {
             for (offset, len) in blob.stored_runs() {
@@ -180,7 +182,8 @@ impl ChunkStore {
         }
     }
 
-    /// A chunk among many dead ones would keep them all in the file. So it is forgotten here, and stored again if needed.
+    /// Begins a new generation, and returns it. A chunk among many unused ones would keep them all in the file, so it
+    /// is forgotten here, and stored again if needed.
     pub fn next_generation(&self) -> Generation {
         let Stored { offsets, uses: Some(uses), .. } = &mut *lock(&self.stored) else {
             return Generation::default();
@@ -189,7 +192,8 @@ impl ChunkStore {
         uses.next_generation()
     }
 
-    /// Returns the offsets that `first` and all later generations can refer to.
+    /// Forgets the chunks that only generations before `first` have used. Returns the offsets that must stay in the
+    /// file.
     pub fn forget_before(&self, first: Generation) -> RangeSet<u64> {
         let Stored { offsets, bytes, uses: Some(uses), .. } = &mut *lock(&self.stored) else {
             return std::iter::once(0..u64::MAX).collect();

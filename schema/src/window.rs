@@ -21,18 +21,18 @@ use crate::uses::Generation;
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// Of the frames that were written during the copy, no more than this many are copied while the recording waits.
 const LAST_FRAMES: usize = 32;
-/// A recording may write faster than the copy goes.
+/// The most times that the copy goes back for frames written meanwhile. A recording may write faster than it is copied.
 const CATCH_UP_ROUNDS: usize = 8;
 
-/// Where a trace's later files go.
+/// Provides the new file that replaces a trace each time old segments are dropped.
 pub trait Successor: Send {
-    /// An empty file that can be read and written.
+    /// Makes an empty file that can be read and written.
     fn create(&mut self) -> io::Result<File>;
 
     /// Gives that file the trace's name. Returns the file that has the name, positioned at its end.
     fn publish(&mut self, file: File) -> io::Result<File>;
 
-    /// The old file stays, and goes on growing.
+    /// Tells the user that the trace could not be replaced. The old file stays, and goes on growing.
     fn report(&mut self, error: &io::Error);
 }
 
@@ -72,11 +72,11 @@ impl Window {
     }
 
     pub fn add(&self, start: Start) {
-        // The trimmer lives as long as this does.
+        // Sending cannot fail, since the trimmer runs until the window is closed.
         let _ = self.starts.send(start);
     }
 
-    /// Waits for a copy that is under way.
+    /// Ends the trimmer, after any copy that is under way.
     pub fn close(self) {
         drop(self.starts);
         let _ = self.trimmer.join();

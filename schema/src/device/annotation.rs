@@ -9,17 +9,17 @@ pub enum Stage {
     /// One moment, which is no part of a range.
     Mark,
     Begin,
-    /// It repeats all that the range's beginning has said, since a trace may lack that.
+    /// The end of a range. Its record repeats all that the beginning's has said, since a window may lack that one.
     End,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Annotation {
     pub stage: Stage,
-    /// Both ends of a range have the same, and nothing else in the process has it.
+    /// Pairs the two ends of a range. No other range of the process has the same id.
     pub id: u64,
     pub name: String,
-    /// The library or the part of the program that has made it. It is empty by default.
+    /// The library or the part of the program that made the annotation. It is empty by default.
     pub domain: String,
     /// The range begins and ends in one thread, within the domain's other nested ranges.
     pub is_nested: bool,

@@ -92,7 +92,7 @@ impl Pattern {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, BorshSerialize, BorshDeserialize)]
 pub struct Signature {
     pub pattern: Pattern,
-    /// Of the elements in one rank's share.
+    /// The number of elements in one rank's share.
     pub count: u64,
     pub datatype: Datatype,
     pub reduction: Reduction,
@@ -120,7 +120,7 @@ pub enum Channel {
 }
 
 impl Signature {
-    /// For a pattern that moves nothing.
+    /// The signature of a pattern that moves no data, such as `Join`.
     pub fn bare(pattern: Pattern) -> Self {
         Self { pattern, count: 0, datatype: Datatype::U8, reduction: Reduction::None, peer: 0 }
     }
@@ -140,7 +140,7 @@ impl Signature {
         self.count.saturating_mul(shares.into())
     }
 
-    /// How many it gets.
+    /// How many elements the rank gets.
     pub fn received(&self, seat: Seat) -> u64 {
         let shares = match self.pattern {
             Pattern::Reduce | Pattern::Gather if seat.rank != self.peer => 0,
@@ -160,7 +160,7 @@ impl Signature {
     }
 }
 
-/// As named arguments.
+/// Shows the signature as named arguments, such as `count=4, datatype=f32`.
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { pattern, count, datatype, reduction, peer } = self;
@@ -185,10 +185,10 @@ impl fmt::Display for Signature {
 pub struct Collective {
     pub communicator: CommunicatorId,
     pub seat: Seat,
-    /// How many earlier calls of this rank are in its channel.
+    /// How many earlier calls this rank has made in the same [`Channel`].
     pub sequence: u64,
     pub function: String,
-    /// Its work is submitted later if it is in a group or a graph.
+    /// The event of the call. In a group or a graph, the work is submitted at a later event.
     pub called: EventIndex,
     pub signature: Signature,
 }
@@ -216,11 +216,11 @@ pub struct Exchanged {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ExchangeStage {
     Submitted(Collective),
-    /// Its turn has come, and it waits for the others.
+    /// The operation's turn in its stream has come, and it waits for the other ranks.
     Began,
     /// It has waited for a second, and goes on waiting.
     Overdue,
-    /// What has arrived is an input, which its operation delivers.
+    /// The other ranks' data has arrived. It is stored as an input, which the operation's launch then delivers.
     Arrived,
     Failed(String),
 }

@@ -45,17 +45,19 @@ pub enum Action {
         device: u32,
     },
     Freed(DeviceAddr),
-    /// A change outside any stream: a variable's first value, or the host's writes to mirrored memory.
+    /// A change outside any stream: a variable's first value, or the host's writes to memory that both sides see.
     Written(Vec<Pages>),
-    /// Like `Written`, where changes are not stored. It is an input for recomputation, and its runs need not be whole
-    /// pages.
+    /// Replaces `Written` between keyframes, where launches' changes are not stored. It is an input for recomputation,
+    /// and its runs need not be whole pages.
     Input(Vec<Pages>),
-    /// Pages that changed while none were stored. After its last part, device memory is known again.
+    /// One part of a keyframe: pages that have changed since memory was last stored. After the last part, all device
+    /// memory is known again.
     Keyframe {
         changes: Vec<Pages>,
         is_last: bool,
     },
-    /// Between keyframes: the host was handed what kernels had made of these bytes, which both sides see.
+    /// Between keyframes, the host was given these bytes of pinned or managed memory, which kernels had written. The
+    /// digest lets recomputation check its result.
     Handed {
         bytes: Vec<Range<DeviceAddr>>,
         digest: Digest,
@@ -68,7 +70,8 @@ pub enum Action {
     Selected(u32),
     /// A setting of the vendor's driver, in the plugin's own encoding.
     Configured(Vec<u8>),
-    /// Work that was logged when a vendor's device was given it has ended well.
+    /// These operations have ended without a fault. They were logged earlier, when they were given to a vendor's
+    /// device.
     Finished(Vec<Finished>),
     /// A fault or an interrupt stopped a vendor's device before these launches were known to have ended. If the
     /// ending is unknown, they go on, but the host has written to their memory, so their recipes are void.
@@ -78,7 +81,8 @@ pub enum Action {
     },
     /// A launch's snapshots, added after the recording.
     Recomputed(Snapshot),
-    /// In an extracted launch, where memory counts as written: bytes that the program had never written.
+    /// The bytes that the program had never written. Only the trace of an extracted launch has this record, since all
+    /// else in it counts as written.
     Unwritten(Vec<Range<DeviceAddr>>),
     /// The call has kept the addresses of this memory, for a copy in a graph that runs later.
     Borrowed(Vec<Range<DeviceAddr>>),
@@ -151,7 +155,8 @@ pub struct ModuleRecord {
     pub isa: String,
     pub code: Blob,
     pub base: CodeAddr,
-    /// In the order in which the instruction set asked for them, and then those that only a driver knows.
+    /// Each variable's name and address. They are in the order in which the instruction set asked for them, followed by
+    /// those that only a driver knows.
     pub variables: Vec<(String, DeviceAddr)>,
     /// What the vendor's driver loaded, in the plugin's own encoding. Empty if it loaded nothing.
     pub native: Blob,
@@ -176,7 +181,7 @@ pub struct Operation {
     pub work: Work,
     pub time: Span,
     pub changes: Vec<Pages>,
-    /// Stands in for `changes` between keyframes.
+    /// How to do the work again. It replaces `changes` between keyframes.
     pub recipe: Option<Recipe>,
 }
 
@@ -201,7 +206,7 @@ pub enum Work {
 /// A box of memory: `slices` times `rows` runs of `width` bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Region {
-    /// In host memory that the device cannot reach.
+    /// The region lies in host memory that the device cannot reach.
     pub on_host: bool,
     pub start: u64,
     pub width: u64,
@@ -251,7 +256,7 @@ pub struct KernelRun {
     pub name: String,
     pub grid: Dim3,
     pub block: Dim3,
-    /// In blocks.
+    /// The size of a cluster, in blocks.
     pub cluster: Option<Dim3>,
     pub dynamic_shared_bytes: u32,
     pub arguments: Vec<u8>,
@@ -263,13 +268,15 @@ pub struct KernelRun {
     pub fault: Option<FaultCause>,
     /// Where the launch ended, if the back end counts steps.
     pub steps: Option<Step>,
-    /// Without them, stored memory is out of date until the next keyframe, or the next launch that has them.
+    /// Whether the launch has snapshots. If not, stored memory is out of date until the next keyframe, or the next
+    /// launch that has them.
     pub snapshots: bool,
     /// Sorted. The allocations that start here belong to other devices, which the kernel cannot access.
     pub out_of_reach: Vec<Range<DeviceAddr>>,
     /// The memory that the kernel may read and not write.
     pub read_only: Vec<Range<DeviceAddr>>,
-    /// In a graph, what [`Action::Confined`] would have said when it was captured.
+    /// The parts of buffers that a launch in a graph was captured with, and must stay within. Other launches have an
+    /// [`Action::Confined`] record for this.
     pub tensors: Vec<Range<DeviceAddr>>,
 }
 
@@ -278,7 +285,7 @@ pub struct KernelRun {
 pub enum Schedule {
     /// A path yields only at a backward jump.
     Format1,
-    /// It yields also in a loop that has none.
+    /// A path also yields in a loop that has no backward jump.
     #[default]
     Format2,
 }
@@ -304,7 +311,7 @@ pub enum LaunchEnd {
         message: String,
     },
     Interrupted,
-    /// A vendor's device never said, for this reason.
+    /// A vendor's device never said how the launch ended, for this reason.
     Unknown {
         reason: String,
     },

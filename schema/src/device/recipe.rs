@@ -14,16 +14,16 @@ use crate::{DeviceAddr, OperationId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Digest(pub u128);
 
-/// What doing an operation again needs, besides its work.
+/// What it takes to do an operation again, besides its `Work`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Recipe {
     /// The bytes that came from the host. These runs need not be whole pages.
     Upload(Vec<Pages>),
-    /// Of the bytes that went to the host, row after row.
+    /// The digest of the bytes that went to the host, row after row.
     Download(Digest),
-    /// Within the device.
+    /// A copy within device memory, which needs nothing more.
     Copy,
-    /// Its pattern.
+    /// The pattern that is repeated.
     Fill(Vec<u8>),
     Launch(LaunchRecipe),
 }
@@ -34,15 +34,15 @@ pub struct LaunchRecipe {
     pub device: u32,
     /// Whatever else the vendor's driver needed, in the plugin's own encoding.
     pub native: Vec<u8>,
-    /// Only a launch that ran on the software device has one.
+    /// What recomputing the launch should give. It is known only if the launch ran on the software device.
     pub result: Option<LaunchResult>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaunchResult {
-    /// Sorted. They cover every page that it changed.
+    /// Sorted ranges that cover every page which the launch changed.
     pub changed: Vec<Range<DeviceAddr>>,
-    /// Of the address and the new bytes of each such page.
+    /// The digest of each changed page's address and new bytes.
     pub digest: Digest,
 }
 
@@ -77,7 +77,7 @@ pub struct Snapshot {
     pub before: Vec<Pages>,
     /// What the launch changes.
     pub after: Vec<Pages>,
-    /// Pages that have changed too, but that the launch cannot reach.
+    /// Pages that have changed since the keyframe, but that `before` omits because the launch cannot reach them.
     pub left_out: Vec<Range<DeviceAddr>>,
     pub ending: Ending,
     pub agreement: Agreement,

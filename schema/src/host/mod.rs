@@ -43,12 +43,12 @@ pub enum Cause {
 /// One change to the event's thread or to its memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
-    /// Indexed as the words of `user_regs_struct`.
+    /// Sets a general register. `index` counts the words of `user_regs_struct`.
     Register {
         index: u8,
         value: u64,
     },
-    /// An XSAVE area in the standard layout, less its trailing zeros.
+    /// Sets the vector registers from an XSAVE area in the standard layout, less its trailing zeros.
     Vectors(Vec<u8>),
     Write {
         at: HostAddr,
@@ -65,7 +65,7 @@ pub enum Effect {
         len: u64,
         bytes: Blob,
     },
-    /// Nothing shows the shared memory with this number, or will again.
+    /// No mapping shows the shared memory with this number, or will again.
     ReleaseShared(u32),
     Map(Box<Mapping>),
     Unmap {
@@ -137,7 +137,7 @@ pub struct Mapping {
     pub len: u64,
     /// `PROT_*` bits.
     pub prot: i32,
-    /// Into the file or the shared memory.
+    /// The offset into the file or the shared memory.
     pub offset: u64,
     /// Empty for memory that has no file.
     pub path: PathBuf,
@@ -149,11 +149,11 @@ pub enum Backing {
     Zeros,
     /// A private copy of this file.
     File(Blob),
-    /// The same, for a file of which the trace has only the pages that were touched.
+    /// A private copy of a file of which the trace has only the pages that were touched.
     Partial(FileNumber),
     /// Mappings with one number share their memory, which starts as zeros.
     Shared(u32),
-    /// Shows that shared memory, but for the pages that the process has written.
+    /// Shows the shared memory with this number, except in the pages that the process has written.
     CopyOnWrite(u32),
 }
 

@@ -27,7 +27,7 @@ pub(super) struct Container {
     pub outcome: Option<Outcome>,
     /// Each stream's frames, with the number of the first item in each.
     streams: [Vec<(u64, Frame)>; Stream::ALL.len()],
-    /// By file offset, the latest first.
+    /// Decompressed payloads with their frames' offsets, the most recently used first.
     cache: Mutex<VecDeque<(u64, Arc<Payload>)>>,
 }
 
@@ -78,7 +78,7 @@ impl Container {
         Ok(container)
     }
 
-    /// `None` if the file ends first.
+    /// Reads `N` bytes. Returns `None` if the file ends before them.
     fn read_at<const N: usize>(&self, offset: u64) -> Result<Option<[u8; N]>, Error> {
         if offset.saturating_add(N as u64) > self.length {
             return Ok(None);
@@ -133,7 +133,7 @@ impl Container {
         Ok(())
     }
 
-    /// Returns where the next frame starts.
+    /// Adds a frame to its stream's list. Returns the offset at which the next frame starts.
     fn add(&mut self, frame: Frame) -> Result<u64, Error> {
         let count: usize = self.streams.iter().map(Vec::len).sum();
         Error::check_limit("the number of frames", count as u64 + 1, limits::FRAMES as u64)?;

@@ -79,7 +79,7 @@ impl Trace {
         }
     }
 
-    /// Of the file, when it was opened.
+    /// The file's metadata, as it was when the trace was opened.
     pub fn file_metadata(&self) -> &std::fs::Metadata {
         &self.container.metadata
     }
@@ -93,7 +93,7 @@ impl Trace {
         self.patch.outcome.as_ref().or(self.container.outcome.as_ref())
     }
 
-    /// Events count from 0, also where the file begins in the middle of the run.
+    /// How many events the file holds. They are numbered from 0, even if the file begins in the middle of the run.
     pub fn event_count(&self) -> u64 {
         self.events.end - self.events.start
     }
@@ -117,7 +117,7 @@ impl Trace {
                 self.container.message(Stream::Device, self.device_records.start.saturating_add(own))?
             }
         };
-        // What happened before the file's first event counts as part of that.
+        // Events before the file's first are all given the number 0.
         record.renumber_events(|event| event.saturating_sub(self.events.start));
         Ok(record)
     }
@@ -160,7 +160,8 @@ impl Trace {
             .collect()
     }
 
-    /// All of the chunk store, as one blob, with zeros for what has been dropped. In a trace that was cut short, nothing may refer to its end.
+    /// All of the chunk store as one blob, with zeros for what has been dropped. If the trace was cut short, the blob
+    /// may end with data that no record refers to.
     pub fn chunk_store(&self) -> Blob {
         let mut blob = Blob::default();
         for run in self.container.runs(Stream::Chunks).filter(|run| !run.is_empty()) {

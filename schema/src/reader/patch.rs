@@ -17,7 +17,7 @@ pub struct Patch {
 }
 
 impl Patch {
-    /// `bytes` were read from the chunk store at `start`.
+    /// Patches `bytes`, which were read from the chunk store at `start`.
     pub(super) fn apply(&self, start: u64, bytes: &mut [u8]) {
         let end = start.saturating_add(bytes.len() as u64);
         for (offset, &byte) in self.stored.range(StoreOffset(start)..StoreOffset(end)) {

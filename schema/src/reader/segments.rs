@@ -7,7 +7,7 @@ use super::container::Container;
 use crate::frame::Stream;
 use crate::{Error, EventIndex, HostEvent, Segment};
 
-/// Those whose first events the file holds, with their events counted from its start.
+/// Reads the segments whose first events the file holds. Their events are renumbered to count from the file's start.
 pub(super) fn read(container: &Container) -> Result<Vec<Segment>, Error> {
     let events = container.kept(Stream::Host);
     let mut segments = Vec::<Segment>::new();

@@ -32,7 +32,8 @@ fn each_piece(
 pub struct Copier(Arc<Output>);
 
 impl Copier {
-    /// The copy has all events so far. It is cut short.
+    /// Waits until all events so far are in the file, and copies that. The copy has no end frame, so it reads as cut
+    /// short.
     pub fn copy_to(&self, target: &mut File) -> io::Result<()> {
         const RETRY: Duration = Duration::from_millis(20);
         let output = &self.0;

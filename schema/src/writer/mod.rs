@@ -34,9 +34,9 @@ pub struct TraceWriter {
     next_event: EventIndex,
     when_started: Option<Box<dyn FnOnce() -> io::Result<()> + Send>>,
     window: Option<Window>,
-    /// Only with a window.
+    /// The device records that are still in force. They are tracked only with a window.
     standing: Standing,
-    /// The same: the files that have been listed since a segment last stood alone.
+    /// The files that have been listed since a segment last stood alone. They too are tracked only with a window.
     listed: Vec<StoredFile>,
 }
 
@@ -66,8 +66,8 @@ impl TraceWriter {
         self.when_started = Some(Box::new(action));
     }
 
-    /// Has `report` told if the file can no longer be written. What comes after that is dropped, and only
-    /// [`TraceWriter::finish`] fails. With a window, even that does not.
+    /// Makes a failed write call `report`, and not return an error. All that comes later is dropped.
+    /// [`TraceWriter::finish`] still fails, unless there is a window.
     pub fn go_on_when_broken(&mut self, report: fn(&io::Error)) {
         self.output.when_broken.get_or_init(|| report);
     }

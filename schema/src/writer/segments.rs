@@ -17,7 +17,7 @@ pub struct Opening {
     pub resting: Vec<Tid>,
     first_part: u64,
     first_standing: u64,
-    /// If the segment stands alone.
+    /// Where the trace may later be cut. Only a segment that stands alone has this.
     start: Option<Start>,
 }
 
@@ -64,7 +64,7 @@ impl TraceWriter {
         Ok(Opening { start: Some(start), ..self.begin_segment() })
     }
 
-    /// The present segment refers to a blob of the one before it.
+    /// Notes that the present segment still refers to `blob`, so that its chunks outlive the earlier segments.
     pub fn keep(&self, blob: &Blob) {
         self.chunks.keep(blob);
     }
@@ -79,7 +79,7 @@ impl TraceWriter {
         self.output.message(Stream::Standing, record)
     }
 
-    /// The keyframe is whole. The next event must be a pause.
+    /// Opens the segment, once all of its keyframe is written. The next event must be a pause.
     pub fn open_segment(&mut self, opening: Opening, ticks: Ticks) -> Result<(), Error> {
         if opening.start.is_some() {
             self.standing.keep_only(&opening.processes);
