@@ -68,7 +68,7 @@ pub fn recompute_on(device: Backend) {
 }
 
 impl DeviceOptions {
-    /// Also gives the seed of `--chaos`.
+    /// Returns the plugins' options, and the seed of `--chaos` for the host's recorder.
     pub fn options(&self, snapshots: Snapshots) -> (plugin::Options, Option<u64>) {
         let chaos = self.chaos.map(|seed| seed.unwrap_or_else(fresh_seed));
         let device = plugin::Options {

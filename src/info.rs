@@ -14,7 +14,7 @@ use rewarp_schema::Trace;
 
 use crate::text::{bytes, printable, short_name};
 
-/// The processes and launches that are listed for people. `--json` lists all.
+/// How many processes and launches are listed for people, apart from notable ones. `--json` lists all.
 const LISTED: usize = 20;
 
 #[derive(clap::Args)]
@@ -42,7 +42,7 @@ impl Rows {
     }
 }
 
-/// The rest of the summary is of use even if the host cannot be replayed here.
+/// Adds the framework's operator that made each launch, which takes a replay. If that fails, it only warns.
 fn add_operators(summary: &mut Summary, trace: &Arc<Trace>) {
     if summary.launches.listed().is_empty() {
         return;

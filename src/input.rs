@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use rewarp_schema::Trace;
 
-/// Says so if the trace is incomplete, since an answer then covers only a part of the run.
+/// Opens a trace, and warns if it is incomplete, since an answer then covers only a part of the run.
 pub fn open(path: &Path) -> Result<Arc<Trace>> {
     let trace = Trace::open(path)?;
     if trace.outcome().is_none() {

@@ -7,7 +7,7 @@ use tracing_subscriber::EnvFilter;
 
 const FILTER_VARIABLE: &str = "REWARP_LOG";
 
-/// Without the variable, nothing is logged.
+/// Starts the log if the variable is set.
 pub fn start() -> Result<()> {
     let Some(filter) = std::env::var_os(FILTER_VARIABLE) else {
         return Ok(());

@@ -40,7 +40,7 @@ struct FilePlace {
 }
 
 impl Destination {
-    /// A file that holds something is replaced only with `force`.
+    /// Works out what `path` names. A file that is not empty may be replaced only with `force`.
     fn of(path: &Path, force: bool) -> Result<Self> {
         let failed = || format!("cannot create {path:?}");
         match path.metadata() {
@@ -67,7 +67,7 @@ impl FilePlace {
         }
     }
 
-    /// Gives a draft in [`FilePlace::folder`] its name.
+    /// Renames `draft` to this path. A draft is a file with a temporary name, in [`FilePlace::folder`].
     fn take(&self, draft: TempPath) -> io::Result<()> {
         let renamed =
             if self.may_replace { draft.persist(&self.path) } else { draft.persist_noclobber(&self.path) };

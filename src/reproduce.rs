@@ -11,7 +11,8 @@ use rewarp_schema::device::{Ending, LaunchEnd};
 use crate::text::printable;
 use crate::{device, input, output};
 
-/// The trace at `path` is complete, and stays as it is if this fails or is interrupted.
+/// Finds the launch that faulted, names it, and adds its snapshots to the finished trace at `path`. The trace stays as
+/// it is if this fails or is interrupted.
 pub fn explain_faults(path: &Path) {
     device::recompute_on(Backend::Vendor);
     if let Err(error) = reproduce(path) {

@@ -11,7 +11,7 @@ pub const FOUND: u8 = 1;
 pub const ERROR: u8 = 2;
 const UNCHECKED: u8 = 3;
 
-/// These three are for the commands that otherwise give the program's own status.
+/// rewarp's own failure, in the commands that otherwise give the program's status. The next two are a shell's.
 pub const REWARP_FAILED: u8 = 125;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;

@@ -50,7 +50,7 @@ fn signal(text: &str) -> Result<Signal, &'static str> {
 
 /// Saves a copy at each signal, until it is dropped.
 pub struct Saver {
-    /// The thread takes one message to end, and drops its own sender when it has.
+    /// A message here tells the saving thread to end. That closes `stopped` when it has.
     stop: Sender<()>,
     stopped: mpsc::Receiver<()>,
 }
@@ -60,7 +60,7 @@ impl WindowOptions {
         self.last.is_some() || self.save_on.is_some()
     }
 
-    /// The names to note in the trace's header. The user is warned of them.
+    /// With `--last`, the names of the variables that look like secrets, for the trace's header. It also warns of them.
     pub fn secret_variables(&self, command: &Command) -> Vec<String> {
         if self.last.is_none() {
             return Vec::new();
@@ -77,7 +77,7 @@ impl WindowOptions {
     }
 }
 
-/// It is better to hear of this now than after the job has failed.
+/// Finds what looks like a secret in the arguments and the environment, and warns now, not after the job has failed.
 fn warn_of_secrets(command: &Command) -> Vec<Secret> {
     let variables = command.env.iter().map(|(name, value)| [name.as_os_str(), value].join("=".as_ref()));
     let strings: Vec<OsString> = command.args.iter().cloned().chain(variables).collect();

@@ -19,7 +19,7 @@ const PTHREAD_T_BYTES: usize = size_of::<libc::pthread_t>();
 pub struct Detours {
     /// Each thread's detours in progress, the innermost last.
     by_thread: HashMap<Tid, Vec<Detour>>,
-    /// For the next text to print.
+    /// A buffer that an earlier print has finished with, for the next one to reuse.
     spare_buffer: Option<Buffer>,
     /// Where `pthread_create` puts the worker's handle.
     worker_handle: Option<HostAddr>,
@@ -39,7 +39,8 @@ impl Runtimes {
         Ok(())
     }
 
-    /// The thread has come back from its innermost detour.
+    /// Handles the return from a thread's innermost detour: restores its registers, and goes on with what the detour
+    /// was for.
     pub fn returned(&mut self, caller: &mut Caller<'_>, options: &Options) -> Result<TrapOutcome, Fatal> {
         let detour = self.detours.by_thread.get_mut(&caller.tid()).and_then(Vec::pop);
         let Detour { resume, purpose } =
@@ -102,7 +103,7 @@ impl Runtimes {
         Ok(true)
     }
 
-    /// The worker has just begun. Its argument points to its own handle.
+    /// Has a new worker detach itself, and then ask for its first callback. Its argument points to its own handle.
     pub fn detach_worker(&mut self, caller: &mut Caller<'_>) -> Result<TrapOutcome, Fatal> {
         let mut registers = caller.program.general_registers();
         let mut handle = [0; PTHREAD_T_BYTES];
@@ -120,6 +121,7 @@ impl Runtimes {
         Ok(TrapOutcome::Done)
     }
 
+    /// Sends the idle worker into the next callback that is ready. It waits if none is, and ends if none is left.
     pub fn next_callback(&mut self, caller: &mut Caller<'_>) -> Result<TrapOutcome, Fatal> {
         // The end of the last callback may have started a kernel.
         if !self.resume_kernel(caller)? {

@@ -21,8 +21,9 @@ pub type PluginIndex = usize;
 pub enum Handling {
     /// The plugin answers them.
     Answered,
-    /// The program's own code still runs.
+    /// The plugin is told of them, and the program's own code still runs.
     Observed,
+    /// Like `Observed`, but the function has a trap only while the plugin asks for one.
     ObservedOnRequest,
 }
 
@@ -41,12 +42,13 @@ pub struct Catalog {
     pub libraries: Vec<Library>,
     /// In the order of their ids.
     entries: Vec<Entry>,
-    /// Two vendors' libraries may have functions of the same name.
+    /// The ids by name. There may be several, since two vendors' libraries may have functions of the same name.
     ids: HashMap<Box<[u8]>, Vec<TrapId>>,
     /// The few functions that have C++ names.
     pub mangled: Vec<&'static str>,
 }
 
+/// A library with no markers, so that its functions are looked for in every mapped file.
 fn in_any_file(functions: &[&str]) -> Library {
     Library {
         stand_ins: &[],

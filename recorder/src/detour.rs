@@ -27,7 +27,7 @@ pub struct Detour {
     pub purpose: Purpose,
 }
 
-/// In the program's memory.
+/// A buffer in the program's memory.
 #[derive(Clone, Copy)]
 pub struct Buffer {
     pub at: HostAddr,
@@ -43,8 +43,8 @@ pub enum Purpose {
         plugin: PluginIndex,
         operation: OperationId,
     },
-    /// A plugin has asked for it, during the call of this trap. That call then goes on, with the results of its
-    /// earlier detours.
+    /// A plugin has asked for the detour while it answered `trap`. It is then asked again, with the `results` of the
+    /// call's earlier detours and that of this one.
     Call {
         trap: TrapId,
         results: Vec<u64>,

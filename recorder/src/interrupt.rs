@@ -15,10 +15,10 @@ use rewarp_host::{Disposition, SignalState};
 use rewarp_schema::{Pid, Tid};
 
 const POLL: Duration = Duration::from_millis(50);
-/// A kernel is left alone for this long.
+/// A kernel runs for this long before signals may interrupt it.
 const PATIENCE: Duration = Duration::from_secs(1);
 const FIRST_SLICE: Duration = Duration::from_millis(200);
-/// A slice is this many times as long as the rest before it.
+/// A slice is this many times as long as the rest that precedes it.
 const SLICE_OVER_REST: u32 = 4;
 const LONG_KERNEL: Duration = Duration::from_secs(30);
 
@@ -36,7 +36,7 @@ pub enum Interruption {
 /// A kernel that is running.
 pub struct Kernel {
     pub caller: Tid,
-    /// All that are recorded.
+    /// All recorded processes. A signal for any of them may pause the kernel.
     pub processes: Vec<Pid>,
     pub can_pause: bool,
 }
@@ -59,7 +59,7 @@ struct Running {
     since: Instant,
     signals_before: u64,
     interrupts_before: u64,
-    /// How long it may run, if it shares.
+    /// How long the kernel may run before it rests, if it shares.
     slice: Option<Duration>,
     interruption: Option<Interruption>,
 }
@@ -169,7 +169,8 @@ impl Running {
             return Some(FIRST_SLICE);
         }
         match self.slice {
-            // A thread in `sigwait` takes its signal at once, so that one is never seen pending. Such a program blocks it.
+            // A thread in `sigwait` takes its signal at once, so that signal is never seen pending. Such a program
+            // blocks SIGTERM, which is taken as the sign to share.
             None if caller.blocks(libc::SIGTERM) => Some(FIRST_SLICE),
             Some(slice) if self.since.elapsed() >= slice => Some(slice * 2),
             _ => None,

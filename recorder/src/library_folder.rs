@@ -61,7 +61,7 @@ pub fn provide(libraries: &[StandIn]) -> Result<PathBuf> {
     )))
 }
 
-/// The best first.
+/// The places to try, the best first.
 fn places(name: &str) -> Vec<Place> {
     let user = geteuid();
     let mut places = Vec::new();
@@ -115,7 +115,8 @@ fn provide_in(place: &Place, libraries: &[StandIn]) -> io::Result<PathBuf> {
     Ok(folder)
 }
 
-/// Whoever can write a folder can replace what is in it, unless it is sticky.
+/// Fails if another user could replace what is in `folder`. Whoever can write a folder can do that, unless it is
+/// sticky.
 fn check_above(folder: &Path) -> io::Result<()> {
     /// In a user namespace, the files of the real root show this owner.
     const OVERFLOW_UID: u32 = 65534;
@@ -128,7 +129,8 @@ fn check_above(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The file appears whole, since another recording may be about to load it.
+/// Writes the file unless it has these bytes already. It appears whole, since another recording may be about to load
+/// it.
 fn write_unless_there(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if fs::read(path).is_ok_and(|there| there == bytes) {
         return Ok(());

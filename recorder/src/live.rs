@@ -49,7 +49,7 @@ pub struct News {
 
 pub struct LiveProgram {
     pub host: Live<Observed>,
-    /// One is ready at each [`Stop::Runtime`].
+    /// A report is ready at each [`Stop::Runtime`].
     pub reports: Receiver<Report>,
 }
 

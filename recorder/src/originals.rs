@@ -23,7 +23,7 @@ type Start = [u8; TRAP_BYTES + LONGEST_INSTRUCTION];
 #[derive(Clone)]
 struct Function {
     start: Start,
-    /// It is made when it is first needed.
+    /// The trampoline's address, once it has been needed.
     trampoline: Option<HostAddr>,
 }
 
@@ -34,7 +34,7 @@ pub struct Originals {
     trampolines: u64,
 }
 
-/// No function is given anything in it.
+/// The register that trampolines may overwrite. The ABI passes no argument in it.
 const SCRATCH: Register = Register::R11;
 
 fn uses_scratch(instruction: &Instruction) -> bool {
@@ -43,7 +43,7 @@ fn uses_scratch(instruction: &Instruction) -> bool {
     registers.any(|register| register.full_register() == SCRATCH)
 }
 
-/// Code for `to` that does what the function at `from` does. `None` if its first instructions work only where they are.
+/// The code of a trampoline at `to`, for the function at `from`. `None` if its first instructions cannot be moved.
 fn relocated(start: &[u8], from: u64, to: u64) -> Option<Vec<u8>> {
     let mut decoder = Decoder::with_ip(64, start, from, DecoderOptions::NONE);
     let mut instructions = Vec::new();
@@ -53,7 +53,7 @@ fn relocated(start: &[u8], from: u64, to: u64) -> Option<Vec<u8>> {
             return None;
         }
         if instruction.flow_control() == FlowControl::Call {
-            // It returns into the function, where unwinders expect it to.
+            // A call becomes a push and a jump, so that it returns into the function, where unwinders expect it to.
             if instruction.code() != Code::Call_rel32_64 || decoder.position() < TRAP_BYTES {
                 return None;
             }
@@ -61,7 +61,7 @@ fn relocated(start: &[u8], from: u64, to: u64) -> Option<Vec<u8>> {
             instructions.push(Instruction::with1(Code::Push_r64, SCRATCH).ok()?);
             instruction = Instruction::with_branch(Code::Jmp_rel32_64, instruction.near_branch64()).ok()?;
         }
-        // Nothing near the function is within the reach of a trampoline's displacement.
+        // A 32-bit displacement cannot reach the operand from the trampoline, so its address goes into a register.
         if instruction.is_ip_rel_memory_operand() {
             let address = instruction.ip_rel_memory_address();
             instructions.push(Instruction::with2(Code::Mov_r64_imm64, SCRATCH, address).ok()?);
@@ -92,7 +92,7 @@ impl Originals {
         program.write(at, &trap_code(id))
     }
 
-    /// The same, but only if the function can still be run afterwards.
+    /// Puts a trap on the function at `at`, but only if a trampoline can still run it afterwards.
     pub fn observe(
         &mut self,
         program: &mut dyn Program,
@@ -123,7 +123,7 @@ impl Originals {
         }
     }
 
-    /// A stand-in has been mapped where this function may have been.
+    /// Forgets any function at `at`, where a stand-in has now been mapped.
     pub fn forget(&mut self, at: HostAddr) {
         self.functions.remove(&at);
     }

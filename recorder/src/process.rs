@@ -27,7 +27,7 @@ const DATA: u64 = TRAPS + (1 << 20);
 const DATA_GROWTH: u64 = 64 << 10;
 const DATA_ALIGNMENT: u64 = 16;
 
-/// Whatever lives in the address space, and so passes to a child at `fork`.
+/// What the recorder has found or put in one address space. A child gets a copy at `fork`.
 #[derive(Clone, Default)]
 pub struct Space {
     prepared: bool,
@@ -58,7 +58,7 @@ pub struct Caller<'a> {
     pub space: &'a mut Space,
     pub catalog: &'a Catalog,
     pub warned: &'a mut HashSet<String>,
-    /// All that are recorded.
+    /// All recorded processes.
     pub processes: &'a [Pid],
     pub observer: Option<&'a mut dyn Observer>,
     /// What the program is to print before it goes on.

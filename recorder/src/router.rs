@@ -105,7 +105,8 @@ impl Router {
         }
     }
 
-    /// Returns whether `request` said yes for every device of a process, which is at no trap.
+    /// Puts `request` to each device of a process that is not in a runtime call, until one says no. Returns whether all
+    /// said yes. A process that is about to die of a signal counts as a no.
     fn ask_devices(
         &mut self,
         program: &mut dyn Program,

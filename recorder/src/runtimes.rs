@@ -28,8 +28,8 @@ struct CallSite {
 enum Wait {
     /// The plugin is asked again once these are complete.
     Operations(Vec<OperationId>),
-    /// The plugin has answered `result`, but a kernel of the call is paused. `registers` tell this call from a later
-    /// one, should a handler never come back to it.
+    /// The plugin has answered `result`, but a kernel of the call is paused. A signal handler may never return to the
+    /// call, so `registers` tell it from a later one at the same place.
     PausedKernel { result: u64, registers: Box<user_regs_struct> },
 }
 
@@ -41,7 +41,7 @@ pub struct Runtimes {
 }
 
 impl Runtimes {
-    /// Those of a child that `fork` made.
+    /// The runtimes of a child that `fork` has made of this process.
     pub fn forked(&self) -> Self {
         let sessions = self.sessions.iter().map(|(&plugin, session)| (plugin, session.forked())).collect();
         Self { sessions, ..Self::default() }
@@ -106,7 +106,8 @@ impl Runtimes {
             caller.emulate_return(result)?;
             return Ok(TrapOutcome::Done);
         }
-        // After a wait is noted, what the call has done so far is one event.
+        // A call that must wait is `Done` too, with its thread still at the trap. So what it has done so far becomes an
+        // event.
         match self.ask_plugin(caller, id, options)? {
             Reply::Return(result) if caller.has_paused_kernel() => {
                 self.waits.insert(site, Wait::PausedKernel { result, registers: Box::new(registers) });

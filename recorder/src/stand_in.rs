@@ -72,7 +72,7 @@ pub fn generate(soname: &str, functions: &[Function]) -> object::write::Result<V
     Ok(bytes)
 }
 
-/// With the null symbol.
+/// The number of dynamic symbols, with the null one.
 fn symbol_count(functions: &[Function]) -> u32 {
     functions.len() as u32 + 1
 }

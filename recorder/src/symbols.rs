@@ -17,7 +17,7 @@ use crate::catalog::Catalog;
 const LIBC_MARKER: &str = "__libc_start_main";
 pub const LIBC_FUNCTIONS: [&str; 4] = ["printf", "exit", "pthread_create", "pthread_detach"];
 
-/// Functions are given by their offsets in the file.
+/// What a file holds of interest. Functions are given by their offsets in the file.
 #[derive(Default)]
 pub struct Findings {
     pub traps: Vec<(TrapId, u64)>,
@@ -50,7 +50,7 @@ fn try_inspect(data: Data, catalog: &Catalog) -> object::Result<Findings> {
 
     let mut findings = Findings::default();
     let mut holds_a_library = false;
-    // Of two libraries with the same functions, the later has all the markers of the earlier, and more.
+    // Later libraries go first. Of two with the same functions, the later has all the earlier's markers, and more.
     let mut taken = HashSet::new();
     for (index, library) in catalog.libraries.iter().enumerate().rev() {
         if library.markers.iter().all(|marker| offset_of(marker).is_some()) {

@@ -21,7 +21,7 @@ const SETTINGS: [(&str, &str); 9] = [
     ("UCX_TLS", "tcp,self"),
 ];
 
-/// What the user has set stays.
+/// Adds `SETTINGS` to the environment of an MPI rank, except those that the user has set.
 pub fn prefer_sockets(env: &mut Vec<(OsString, OsString)>) {
     let has = |env: &[(OsString, OsString)], wanted: &str| env.iter().any(|(name, _)| name == wanted);
     if !RANKS.iter().any(|name| has(env, name)) {

@@ -12,6 +12,7 @@ const SLOW: Duration = Duration::from_secs(2);
 
 pub struct Meter {
     bar: ProgressBar,
+    /// Lines about findings, which are held back until the check proves slow.
     unshown: Vec<String>,
 }
 

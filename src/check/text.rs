@@ -52,7 +52,7 @@ pub fn gaps(report: &Report) -> Vec<String> {
     lines
 }
 
-/// A line for a suppression that the user may not expect to have hidden what it has.
+/// A line for a suppression whose effect may surprise: a built-in one, or one of the user's that matches nothing.
 pub fn suppression(Suppressed { text, line, builtin, hidden }: &Suppressed) -> Option<String> {
     if *builtin {
         Some(format!("findings hidden by the built-in suppression `{text}`: {hidden}"))
@@ -92,7 +92,7 @@ fn print_finding(out: &mut impl Write, finding: &Finding) -> io::Result<()> {
     writeln!(out)
 }
 
-/// Between the instruction itself and the user's own lines, a toolkit's frames are only noise.
+/// The user's own frames, and the innermost frame where that helps. The toolkit's frames between them are only noise.
 fn frames_to_show(note: &Note) -> Vec<&Frame> {
     let mut frames: Vec<_> = note.frames.iter().filter(|frame| frame.is_users()).collect();
     let innermost = note.frames.iter().find(|frame| frame.site.is_some()).or(note.frames.first());

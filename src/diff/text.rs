@@ -7,7 +7,7 @@ use rewarp_analysis::diff::{Call, Divergence, Example, Kind, Report, Unpaired};
 
 use crate::text::{printable, short_name};
 
-/// So many of a run's unpaired launches are named.
+/// The most launches that are named, of those that only one run has.
 const MOST_UNPAIRED: usize = 5;
 
 pub fn print(out: &mut impl Write, report: &Report, paths: [&PathBuf; 2]) -> io::Result<()> {

@@ -19,7 +19,7 @@ pub enum Place {
     NamedAfter(OsString),
 }
 
-/// Dropping it removes the file.
+/// A recording's file that does not have its name yet. Dropping this removes the file.
 pub struct Pending(State);
 
 enum State {

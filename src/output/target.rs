@@ -33,15 +33,15 @@ impl Target {
         expand(&self.path)
     }
 
-    /// Where there should be room for a file of the same size.
+    /// A folder for a scratch file as large as the output: the output's own, unless that is a pipe or a device.
     pub fn scratch_folder(&self) -> Result<PathBuf> {
         let place = FilePlace { path: self.path()?, may_replace: false };
         let is_stream = place.path.metadata().is_ok_and(|existing| !existing.is_file());
         Ok(if is_stream { std::env::temp_dir() } else { place.folder().to_owned() })
     }
 
-    /// The file appears only when `fill` has succeeded. So it may be the command's own input, and a command that
-    /// is killed leaves nothing.
+    /// Has `fill` write the file, which appears only if that succeeds. So it may be the command's own input, and a
+    /// command that is killed leaves nothing.
     pub fn write<T>(&self, fill: impl FnOnce(File) -> Result<T>) -> Result<T> {
         write(&self.path()?, self.force, fill)
     }
@@ -56,7 +56,7 @@ pub fn write<T>(path: &Path, force: bool, fill: impl FnOnce(File) -> Result<T>) 
     let file = unnamed_file(place.folder()).with_context(|| format!("cannot create {path:?}"))?;
     let value = fill(file.try_clone()?)?;
 
-    // A signal waits for the short time in which there is a draft to leave behind.
+    // Signals are blocked while the draft has its temporary name, so that none is left behind.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let published = name_draft(file, &place).and_then(|draft| place.take(draft));
     mask.thread_set_mask()?;
@@ -74,6 +74,7 @@ pub(super) fn unnamed_file(folder: &Path) -> io::Result<File> {
     Ok(file)
 }
 
+/// Gives an unnamed file a temporary name in the folder of `place`.
 pub(super) fn name_draft(mut file: File, place: &FilePlace) -> io::Result<TempPath> {
     let descriptor = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
     let link = |name: &Path| Ok(linkat(AT_FDCWD, &descriptor, AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?);

@@ -16,10 +16,10 @@ use rewarp_schema::{HostAddr, Tid};
 use self::stubs::Stubs;
 use self::zeros::Zeros;
 
-/// A change of code costs about as much as this many calls.
+/// A function gets a shortcut after this many calls, which cost about as much as the change of code.
 const CALLS_BEFORE: u32 = 32;
 
-/// What the plugin says of a function, for a thread.
+/// Asks the plugin which shortcut, if any, a function may now take in a thread.
 pub type Ask<'a> = &'a dyn Fn(TrapId, Tid) -> Option<Shortcut>;
 
 /// A function with a trap.
@@ -39,16 +39,16 @@ pub struct Shortcuts {
 
 /// How a thread has come to a trap.
 pub enum Entry {
-    /// At the function's own.
+    /// The thread is at the function's own trap.
     Direct(Function),
-    /// Its stub could not answer. The thread has been put back at the function.
+    /// The function's stub could not answer. The thread has been put back at the function.
     Declined(Function),
     /// The function has just got its stub, which is to answer this call too.
     Redirected,
 }
 
 impl Shortcuts {
-    /// The thread is at the trap `id`, which has not been answered.
+    /// Works out how the thread has come to the trap `id`, before the plugin answers.
     pub fn enter(&mut self, program: &mut dyn Program, id: TrapId, ask: Ask) -> Result<Entry> {
         let mut registers = program.general_registers();
         if let Some(function) = self.stubs.declined_at(HostAddr(registers.rip)) {
@@ -68,7 +68,7 @@ impl Shortcuts {
         Ok(Entry::Direct(function))
     }
 
-    /// The call has been answered. It may have changed what any function would answer.
+    /// Withdraws and adds shortcuts after a call, which may have changed what any function would answer.
     pub fn update(&mut self, program: &mut dyn Program, entry: &Entry, ask: Ask) -> Result<()> {
         let tid = program.tid();
         self.zeros.withdraw(program, |id| ask(id, tid) == Some(Shortcut::ReturnsZero))?;

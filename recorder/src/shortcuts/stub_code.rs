@@ -12,9 +12,10 @@ use zerocopy::{Immutable, IntoBytes};
 
 /// Where glibc keeps a thread's id.
 pub const TID_IN_THREAD_BLOCK: u32 = 0x2d0;
-/// In a table, which is indexed by the low bits of that id.
+/// The number of entries in a stub's table, which is indexed by the low bits of that id.
 pub const WORDS: u64 = 128;
 
+/// A table's entry: the word that the stub writes through its first argument, when thread `tid` calls it.
 #[derive(Default, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Word {
@@ -22,12 +23,12 @@ pub struct Word {
     pub word: u32,
 }
 
-/// The one configuration that the program holds itself. Any others are the plugin's.
+/// A launch's configuration, as `<<<...>>>` pushes and pops it. The stubs hold one, and leave any more to the plugin.
 #[repr(C)]
 struct Configuration {
     /// The thread block of the thread that has pushed it, or null.
     owner: u64,
-    /// How many the owner has pushed to the plugin since.
+    /// How many more configurations the owner has since pushed, which the plugin holds.
     later: u64,
     grid_xy: u64,
     block_xy: u64,

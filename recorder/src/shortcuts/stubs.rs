@@ -13,7 +13,8 @@ use zerocopy::IntoBytes;
 use super::stub_code::{self, TID_IN_THREAD_BLOCK, WORDS, Word};
 use super::{Ask, Function};
 
-/// A function has room only for a jump through a 32-bit address. These lie just above the translator's memory.
+/// Where the stubs lie, just above the translator's memory. A function has room only for a jump through a 32-bit
+/// address.
 const CODE: u64 = 0x7f00_0000;
 const DATA: u64 = CODE + MOST_STUBS * STUB_BYTES;
 const MOST_STUBS: u64 = 1024;
@@ -21,7 +22,7 @@ const MOST_STUBS: u64 = 1024;
 const STUB_BYTES: u64 = 256;
 const TRAP_OFFSET: u64 = 8;
 const CODE_OFFSET: u64 = 16;
-/// Each stub's table of words. The configuration, which all share, takes the first place.
+/// The size of a stub's table of words. The launch configuration, which all stubs share, lies before the first table.
 const TABLE_BYTES: u64 = WORDS * size_of::<Word>() as u64;
 const DATA_BYTES: u64 = (MOST_STUBS + 4) * TABLE_BYTES;
 
@@ -35,7 +36,7 @@ struct Given {
 
 #[derive(Clone, Default)]
 pub struct Stubs {
-    /// `None` until the first is wanted.
+    /// Whether the stubs' memory could be mapped. It is `None` until the first stub is wanted.
     is_mapped: Option<bool>,
     functions: Vec<Function>,
     given: Vec<Given>,
@@ -81,7 +82,7 @@ impl Stubs {
 
     /// Gives a function a stub. Returns false if it cannot have one.
     pub fn install(&mut self, program: &mut dyn Program, function: Function, kind: Shortcut) -> Result<bool> {
-        // Half are kept for pushes and pops, which all need one once one has.
+        // Half the stubs are kept for pushes and pops. Once one push has a stub, all pushes and pops need theirs.
         let is_needed = self.has_push && !matches!(kind, Shortcut::GivesWord(_));
         let most = if is_needed { MOST_STUBS } else { MOST_STUBS / 2 };
         let known = self.functions.iter().position(|&it| it == function);

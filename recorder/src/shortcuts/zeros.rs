@@ -14,7 +14,7 @@ const RETURN_ZERO: [u8; 6] = [0xb8, 0, 0, 0, 0, 0xc3];
 #[derive(Clone)]
 struct Counted {
     function: Function,
-    /// Since the function last had more to say.
+    /// How many times in a row the function has returned zero.
     calls: u32,
 }
 
@@ -22,7 +22,7 @@ struct Counted {
 pub struct Zeros(Vec<Counted>);
 
 impl Zeros {
-    /// Gives their traps back to the functions that have more to say.
+    /// Puts the trap back on each function that would no longer return zero.
     pub fn withdraw(
         &mut self,
         program: &mut dyn Program,
@@ -38,7 +38,7 @@ impl Zeros {
         Ok(())
     }
 
-    /// The function has just returned zero, and would again.
+    /// Counts a call that has returned zero, and would again. After enough of them, replaces the trap.
     pub fn count(&mut self, program: &mut dyn Program, function: Function) -> Result<()> {
         let counted = match self.0.iter().position(|it| it.function.at == function.at) {
             Some(place) => &mut self.0[place],
