@@ -14,16 +14,16 @@ use rewarp_schema::{CommunicatorId, OperationId};
 use crate::invitation::communicator_of;
 use crate::reduce::scale;
 
-/// Carries a rank's bytes to the others. No method waits for them.
+/// Carries a rank's bytes to the other ranks. No method waits for those ranks.
 pub trait Transport: Send {
-    /// Calls are announced in the program's order. Their turns may come in another.
+    /// Tells of a call when the program makes it. Calls may begin in another order.
     fn announce(&mut self, _id: OperationId, _exchange: &Exchange) {}
 
     fn begin(&mut self, id: OperationId, call: &Collective, bytes: Vec<u8>, driver: Option<&mut Remote>);
 
     fn poll(&mut self, id: OperationId, call: &Collective, driver: Option<&mut Remote>) -> Option<Arrival>;
 
-    /// For the communicator that `split` has made of these ranks.
+    /// The transport for the communicator that `split` has made of these ranks.
     fn subgroup(&self, split: OperationId, ranks: &[u32]) -> Box<dyn Transport>;
 }
 
@@ -36,13 +36,14 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct Communicator {
     pub id: CommunicatorId,
     pub seat: Seat,
-    /// The first failure that it has had.
+    /// The communicator's first failure.
     pub trouble: Option<Trouble>,
     pub unfinished: BTreeSet<OperationId>,
-    /// What splits have made. A rank with no colour gets none.
+    /// The communicator that each split has made. A rank that gave no colour gets none.
     pub children: HashMap<OperationId, Communicator>,
     transport: Box<dyn Transport>,
-    /// A rank may send to itself, so the key says whether it receives.
+    /// How many calls each channel has had. The flag is set for receives, which are counted apart since a rank may send
+    /// to itself.
     sequences: HashMap<(Channel, bool), u64>,
     is_aborted: bool,
 }
@@ -67,7 +68,7 @@ impl Communicator {
         }
     }
 
-    /// `requests` are those of all ranks.
+    /// The communicator that a split gives this rank, if any. `requests` holds every rank's colour and key.
     fn child(&self, split: OperationId, sequence: u64, requests: &[u8]) -> Option<Self> {
         let numbers = Vec::from_iter(requests.as_chunks().0.iter().map(|it| i32::from_le_bytes(*it)));
         let requests: &[[i32; 2]] = numbers.as_chunks().0;
@@ -81,6 +82,7 @@ impl Communicator {
         Some(Self::new(id, Seat { rank, size: ranks.len() as u32 }, self.transport.subgroup(split, &ranks)))
     }
 
+    /// After an abort, every call but the abort itself fails.
     fn is_void(&self, call: &Collective) -> bool {
         self.is_aborted && call.signature.pattern != Pattern::Abort
     }

@@ -14,10 +14,10 @@ use rewarp_schema::{CodeAddr, DeviceAddr};
 
 use crate::reduce::format_of;
 
-/// The words of a [`Delivery`] that are pointers.
+/// How many of the first words of a [`Delivery`] are pointers.
 const POINTERS: usize = 3;
 
-/// The code of a module is the name of the function that the program called.
+/// The instruction set of these launches. A module's code is just the name of the function that the program called.
 pub struct Deliveries;
 
 impl Isa for Deliveries {
@@ -69,7 +69,8 @@ impl Routine for Deliveries {
         Some(arguments.join(", "))
     }
 
-    /// A NaN that arrives was made elsewhere, and bytes that are only moved may be padding.
+    /// Only a reduction needs written inputs, since bytes that are only moved may be padding. A NaN that arrives was
+    /// made elsewhere, so the launch is not blamed for it.
     fn scrutiny(&self, launch: &Launch) -> Scrutiny {
         let reduces = Delivery::of(launch).is_some_and(|it| it.signature.reduction != Reduction::None);
         Scrutiny { needs_written_inputs: reduces, makes_results: false }

@@ -15,18 +15,19 @@ use socket2::SockRef;
 
 use crate::invitation::Secret;
 
-/// For connecting, and for each side's first words. A thread of the other recorder answers, whatever its program does.
+/// The time limit for connecting, and for each side's first words. A thread of the other recorder answers, whatever its
+/// program does.
 const GREETING_TIME: Duration = Duration::from_secs(30);
 /// A recorder that has read nothing for this long counts as gone.
 const WRITING_TIME: Duration = Duration::from_secs(600);
-/// After a failure to accept, as when descriptors have run out.
+/// The pause after a failure to accept, as when descriptors have run out.
 const RETRY: Duration = Duration::from_millis(100);
 
-/// Who connects.
+/// What the rank that connects says of itself.
 #[derive(Clone, Copy, BorshSerialize, BorshDeserialize)]
 pub struct Greeting {
     pub seat: Seat,
-    /// Of its own door.
+    /// The address of that rank's own door.
     pub address: SocketAddr,
 }
 
@@ -49,7 +50,7 @@ pub struct Door {
     pub address: SocketAddr,
 }
 
-/// Signals are for the thread that runs the program.
+/// Starts a thread that blocks all signals, which are for the thread that runs the program.
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let masked = move || {
         if SigSet::all().thread_set_mask().is_ok() {
@@ -85,7 +86,7 @@ pub fn connect(address: SocketAddr) -> io::Result<TcpStream> {
     prepare(&stream).map(|()| stream)
 }
 
-/// Returns when the other side has let this one in.
+/// Shows the secret and greets. Returns when the other side has answered with its own proof.
 pub fn knock(mut stream: &TcpStream, secret: Secret, greeting: Greeting) -> io::Result<()> {
     let mut words = secret.knock().as_bytes().to_vec();
     greeting.serialize(&mut words)?;
@@ -104,7 +105,7 @@ impl Door {
         let listener = Arc::new(TcpListener::bind((interface, 0))?);
         let door = Self { address: listener.local_addr()?, listener: listener.clone() };
         spawn(move || {
-            // The other reference goes with the door.
+            // The `Door` holds the other reference, so this ends when it is dropped.
             while Arc::strong_count(&listener) > 1 {
                 let serve = serve.clone();
                 let attend = move |stream| {

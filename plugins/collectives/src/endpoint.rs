@@ -24,7 +24,7 @@ use crate::rendezvous::Roster;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Member(pub u32);
 
-/// With the sequence number of its call.
+/// What a message is about, with the sequence number of its call.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, BorshSerialize, BorshDeserialize)]
 pub enum Topic {
     Contribution(u64),
@@ -57,7 +57,7 @@ pub enum News {
 struct Mailbox {
     roster: Option<Roster>,
     messages: HashMap<(Member, Label), Message>,
-    /// `None` for one that has been read to its end.
+    /// The connection from each rank. It is `None` once it has been read to its end.
     incoming: HashMap<Member, Option<Arc<TcpStream>>>,
 }
 
@@ -65,7 +65,7 @@ pub struct Endpoint {
     secret: Secret,
     greeting: Greeting,
     mailbox: Arc<Mutex<Mailbox>>,
-    /// `None` for one that has failed.
+    /// The connection to each rank. It is `None` once it has failed.
     outgoing: HashMap<Member, Option<TcpStream>>,
     to_rendezvous: Arc<TcpStream>,
     _door: Door,
@@ -79,7 +79,8 @@ fn read_messages(mailbox: &Mutex<Mailbox>, sender: Member, stream: &TcpStream) -
     }
 }
 
-/// The connection is listed before its guest can send, so one that is not listed has no message on its way.
+/// Reads a guest's messages into the mailbox. The connection is listed before the guest can send, so a rank that is not
+/// listed has no message on its way.
 fn serve(mailbox: &Mutex<Mailbox>, mut guest: Guest) -> io::Result<()> {
     let sender = Member(guest.greeting.seat.rank);
     let stream = Arc::new(guest.stream.try_clone()?);
@@ -89,14 +90,15 @@ fn serve(mailbox: &Mutex<Mailbox>, mut guest: Guest) -> io::Result<()> {
     result
 }
 
-/// Nothing is ever sent back, so it can be read only at its end.
+/// Whether the other side has closed an outgoing connection. Nothing is sent back, so only its end makes it readable.
 fn has_ended(stream: &TcpStream) -> bool {
     poll(&mut [PollFd::new(stream.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)
         .is_ok_and(|ready| ready > 0)
 }
 
 impl Endpoint {
-    /// It listens on the interface by which it reaches the rendezvous, and so on loopback if that does.
+    /// Opens this rank's door, and tells the rendezvous of it. The door is on the interface that reaches the
+    /// rendezvous.
     pub fn join(invitation: Invitation, seat: Seat) -> io::Result<Self> {
         let Invitation { secret, address } = invitation;
         let to_rendezvous = Arc::new(door::connect(address)?);
@@ -143,7 +145,7 @@ impl Endpoint {
         self.outgoing.contains_key(&other) || lock(&self.mailbox).incoming.contains_key(&other)
     }
 
-    /// A failure shows when something is expected from that rank.
+    /// A failure to send is not returned. It shows later, when something is expected from that rank.
     pub fn send(&mut self, to: Member, label: Label, message: Message) {
         if self.is_own(to) {
             lock(&self.mailbox).messages.insert((to, label), message);

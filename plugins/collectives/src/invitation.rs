@@ -28,7 +28,7 @@ impl Secret {
         blake3::keyed_hash(&self.0, b"knock")
     }
 
-    /// What the other side answers. It cannot be had from the knock.
+    /// What the other side answers. It cannot be worked out from the knock.
     pub fn welcome(&self) -> blake3::Hash {
         blake3::keyed_hash(&self.0, b"welcome")
     }

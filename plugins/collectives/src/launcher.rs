@@ -5,7 +5,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-/// How many ranks there are in all, and on this machine: for torchrun, Open MPI, and MPICH with its relatives.
+/// The variables that count the ranks in all, and on this machine: for torchrun, Open MPI, and MPICH with its
+/// relatives.
 const SIZES: [(&str, &str); 3] = [
     ("WORLD_SIZE", "LOCAL_WORLD_SIZE"),
     ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
@@ -35,12 +36,13 @@ impl Launcher {
         self.variables.get(name)?.split(['(', ',']).next()?.parse().ok()
     }
 
-    /// How many ranks it has started on a machine.
+    /// How many ranks the launcher has started on a machine.
     pub fn local_ranks(&self) -> Option<u32> {
         SIZES.iter().map(|(_, local)| *local).chain([SLURM_TASKS]).find_map(|name| self.number(name))
     }
 
-    /// The innermost launcher decides.
+    /// Whether the job has ranks on other machines. Where launchers nest, as torchrun under Slurm, the innermost
+    /// decides.
     pub fn spans_machines(&self) -> bool {
         if let Some(spans) =
             SIZES.iter().find_map(|(all, local)| Some(self.number(all)? > self.number(local)?))

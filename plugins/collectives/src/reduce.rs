@@ -5,7 +5,7 @@
 use rewarp_routines::{Complex, Format};
 use rewarp_schema::device::{Datatype, Reduction, Signature};
 
-/// One of the same size and class, where routines lack the very type.
+/// The routines' format for a datatype. They lack `U64`, so `I64` stands for it.
 pub fn format_of(datatype: Datatype) -> Format {
     match datatype {
         Datatype::I8 => Format::I8,
@@ -42,7 +42,7 @@ fn combine_integers<'a>(
     }
 }
 
-/// Integers wrap. A maximum or a minimum passes over a NaN.
+/// Combines each element of `other` into `into`. Integers wrap. A maximum or a minimum passes over a NaN.
 fn combine(datatype: Datatype, reduction: Reduction, into: &mut [u8], other: &[u8]) {
     type Operations = (fn(i128, i128) -> i128, fn(f64, f64) -> f64);
     let (on_integers, on_floats): Operations = match reduction {
@@ -63,12 +63,12 @@ fn combine(datatype: Datatype, reduction: Reduction, into: &mut [u8], other: &[u
     }
 }
 
-/// `factor` is one element.
+/// Multiplies each of `values` by `factor`, which is one element.
 pub fn scale(datatype: Datatype, values: &mut [u8], factor: &[u8]) {
     combine(datatype, Reduction::Product, values, &factor.repeat(values.len() / factor.len()));
 }
 
-/// An average of floats is the sum of their fractions, and one of integers is their sum divided.
+/// Combines all ranks' contributions into one. An average divides floats before they are summed, and integers after.
 pub fn reduce(signature: &Signature, mut contributions: Vec<Vec<u8>>) -> Vec<u8> {
     let Signature { datatype, reduction, .. } = *signature;
     let format = format_of(datatype);

@@ -20,12 +20,12 @@ pub type Roster = Result<Vec<SocketAddr>, Trouble>;
 #[derive(Default)]
 struct Lobby {
     guests: BTreeMap<u32, Guest>,
-    /// What those who come from now on are told.
+    /// The error that every later guest is sent.
     refusal: Option<Trouble>,
     is_over: bool,
 }
 
-/// It lives in the recorder of the process that has asked for a unique id.
+/// A rendezvous lives in the recorder of the process that has asked for a unique id.
 pub struct Rendezvous {
     pub invitation: Invitation,
     lobby: Arc<Mutex<Lobby>>,
@@ -95,7 +95,7 @@ impl Rendezvous {
 }
 
 impl Drop for Rendezvous {
-    /// The lock is held while the roster goes out, so all get it even if the first rank ends at once.
+    /// Taking the lock waits for a roster that is being sent, so all ranks get it even if this process ends at once.
     fn drop(&mut self) {
         lock(&self.lobby).guests.clear();
     }

@@ -11,17 +11,17 @@ use crate::reduce::reduce;
 pub struct Shares {
     signature: Signature,
     size: u32,
-    /// By rank, or else their one reduction.
+    /// What each rank has given. After a reduction, this holds only the result.
     contributions: Vec<Vec<u8>>,
 }
 
-/// Each is a rank, and what it asks for.
+/// The error for two ranks that ask for different things. Each side is a rank and its signature.
 pub fn mismatch(sides: [(u32, Signature); 2]) -> Trouble {
     let [one, other] = sides.map(|(rank, it)| format!("rank {rank} calls {:?}({it})", it.pattern));
     Trouble::Mismatch(format!("{one}, and {other}; `rewarp check` on the job's traces gives their lines"))
 }
 
-/// Where data is only moved, its type does not matter.
+/// Whether two ranks' calls match. Where data is only moved, its type does not matter.
 fn fit(one: &Signature, other: &Signature) -> bool {
     let is_same_move = one.reduction == Reduction::None
         && one.pattern == other.pattern

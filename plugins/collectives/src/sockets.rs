@@ -21,7 +21,7 @@ const COORDINATOR: u32 = 0;
 pub struct Sockets {
     /// `None` once the rank has left.
     endpoint: Option<Arc<Mutex<Endpoint>>>,
-    /// By rank.
+    /// For each rank of this communicator, its number at the endpoint. The two differ after a split.
     members: Vec<Member>,
     /// What the coordinator has of each collective, in the order of the ranks.
     collected: HashMap<OperationId, Vec<Message>>,
@@ -66,7 +66,7 @@ impl Sockets {
         Some(Message { signature: call.signature, body: Err(trouble) })
     }
 
-    /// Tells those who may be waiting for this rank.
+    /// Says farewell to the ranks that may be waiting for this one, and gives up the endpoint.
     fn leave(&mut self, call: &Collective) {
         for (rank, &member) in (0..).zip(&self.members) {
             if self.endpoint.as_ref().is_some_and(|it| lock(it).is_acquainted(member)) || rank == COORDINATOR
@@ -77,6 +77,8 @@ impl Sockets {
         self.endpoint = None;
     }
 
+    /// On rank 0, collects the contributions that have come. Once all have, or one has failed, it sends each rank its
+    /// outcome.
     fn coordinate(&mut self, id: OperationId, call: &Collective) {
         let Some(mut messages) = self.collected.remove(&id) else { return };
         while messages.len() < self.members.len() && messages.last().is_none_or(|it| it.body.is_ok()) {

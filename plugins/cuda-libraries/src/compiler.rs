@@ -20,7 +20,8 @@ const KEEP_PTX: [&str; 5] = ["-lineinfo", "-g", "--generate-line-info", "-G", "-
 const PTX_SECTION: &[u8] = b".nv_debug_ptx_txt";
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 
-/// The count and the address of the options, with one more if they need it.
+/// Returns the count and the address of the compiler's options, with `-lineinfo` added unless they keep the PTX
+/// already.
 fn with_line_numbers(host: &mut dyn Host, count: u64, list: u64) -> Result<[u64; 2]> {
     let reader = Call::new(host, [0; 6], HostAddr(0));
     let mut options: Vec<u64> = reader.array(list, u64::from(count as u32))?;
@@ -52,7 +53,8 @@ fn holds_cubin_without_ptx(folder: &Path) -> bool {
     })
 }
 
-/// A cache that a run without rewarp has filled would keep the compiler from being called. So the program gets another.
+/// The variables that give PyTorch and CuPy another cache of kernels, where theirs holds cubins without PTX. Those
+/// would be loaded as they are, and could not be stepped.
 pub fn variables(environment: &[(OsString, OsString)]) -> Vec<(&'static str, OsString)> {
     let path = |name: &str| {
         environment.iter().find(|(key, _)| key == OsStr::new(name)).map(|(_, it)| PathBuf::from(it))

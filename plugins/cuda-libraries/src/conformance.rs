@@ -21,7 +21,8 @@ use crate::{blas, dnn, fft, forward, lt, parameters, rand, solver, sparse};
 const HEADERS: [&str; 7] =
     ["cublas_v2.h", "cublasLt.h", "cudnn.h", "cufftXt.h", "curand.h", "cusolverDn.h", "cusparse.h"];
 
-/// C++ has two forms of each, so they have no one type. The products' rows are checked by their `_64` forms.
+/// The functions whose parameters are not checked, since C++ overloads them. The products' rows are still checked
+/// through their `_64` forms.
 const OVERLOADED: [&str; 5] = [
     "cublasGemmEx",
     "cublasGemmBatchedEx",
@@ -30,7 +31,7 @@ const OVERLOADED: [&str; 5] = [
     "cublasSetEmulationStrategy",
 ];
 
-/// Makes a function's type a number, with a digit for how each parameter is passed.
+/// C++ that turns a function's parameters into a list of digits, each of which says how one is passed.
 const SIGNATURES: &str = "
     template <class T> constexpr int digit() {
         if constexpr (std::is_pointer_v<T>) return 1;

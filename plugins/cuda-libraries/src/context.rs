@@ -1,7 +1,7 @@
-//! One call in progress, which either the program makes, or a launch holds.
+//! [`Cx`]: the context in which a row's body runs, for one call.
 //!
-//! What a row reads of the program goes into the call's record, from which it is read the second time. What a row
-//! changes in the program is left out the second time.
+//! A row runs first when the program makes the call, and again whenever its launch is executed. What it reads of the
+//! program goes into the call's record, from which the later runs read it. Those runs change nothing in the program.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::session::{Libraries, Runtime};
 
 /// The most that is read through one pointer.
 const MOST_BYTES: usize = 1 << 28;
-/// Where a handle's results wait on the device for their way to the host.
+/// A handle's field for a few bytes of device memory, where a result waits to be copied to the host.
 const SCRATCH: &str = "scratch";
 const SCRATCH_BYTES: u64 = 16;
 
@@ -46,7 +46,7 @@ pub struct Cx<'a> {
     pub function: Function,
     /// What the function's name says of its elements.
     pub element: Element,
-    /// `None` for a call that a launch holds.
+    /// The program that is making the call. It is `None` when the row runs again from a launch's record.
     pub program: Option<Program<'a>>,
     pub record: Record,
     pub stream: u64,
@@ -54,8 +54,9 @@ pub struct Cx<'a> {
     pub download: Option<Download>,
     /// Each argument so far as text, if that is wanted.
     pub shown: Option<Vec<String>>,
+    /// How many parameters the row has taken so far.
     taken: usize,
-    /// It takes the changes to objects when there is no program.
+    /// The object that `edit` changes when there is no program.
     pub spare: Object,
 }
 
@@ -133,7 +134,7 @@ impl<'a> Cx<'a> {
         self.put(out, handle)
     }
 
-    /// An object for a handle, which needs the device to have started.
+    /// Starts the device, and returns the object for a new handle on the default stream.
     pub fn new_handle(&mut self) -> Result<Object> {
         self.program()?.runtime.start()?;
         let mut handle = Object::default();
@@ -164,7 +165,7 @@ impl<'a> Cx<'a> {
         }
     }
 
-    /// Once for each pointer.
+    /// Reads host memory, from the program or else from the record. The record keeps only one read for each pointer.
     pub fn read(&mut self, pointer: Slot, len: usize) -> Result<Vec<u8>> {
         ensure(len <= MOST_BYTES)?;
         self.forget(pointer);
@@ -209,7 +210,8 @@ impl<'a> Cx<'a> {
         Ok(Value(self.program()?.runtime.host().constant(&[text.as_bytes(), &[0]].concat())?.0))
     }
 
-    /// `count` numbers, where the pointer mode says.
+    /// `count` numbers. As the pointer mode says, they are read from the host now, or from the device when the work
+    /// runs.
     pub fn scalars(&mut self, pointer: Slot, element: Element, count: usize) -> Result<Vec<Scalar>> {
         ensure(pointer.word != 0 && count <= MOST_BYTES)?;
         if self.scalars_are_on_device {
@@ -234,7 +236,8 @@ impl<'a> Cx<'a> {
         self.scalar_of(pointer, self.element)
     }
 
-    /// Where on the device to store one number, which the pointer mode may want on the host.
+    /// The place on the device for a result of one number. If the pointer mode wants it on the host, this is the
+    /// handle's scratch memory, and a download is noted.
     pub fn result(&mut self, handle: &Descriptor, pointer: Slot, element: Element) -> Result<Buffer> {
         ensure(pointer.word != 0)?;
         let program = match &mut self.program {

@@ -15,7 +15,7 @@ use rewarp_schema::{CodeAddr, DeviceAddr, Step};
 use crate::module::Code;
 use crate::row::Work;
 
-/// A debugger tells frames apart by their stack pointers. There is nothing here.
+/// A made-up stack pointer, since a debugger tells frames apart by one. No memory lies there.
 const STACK: u64 = 0x3100_0000_0000;
 
 #[derive(Clone)]

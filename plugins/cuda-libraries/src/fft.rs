@@ -30,7 +30,7 @@ pub static LIBRARY: Library = Library {
 const MAJOR_WEIGHT: u32 = 1000;
 const MOST_AXES: usize = 3;
 
-/// The fields of a plan. Those of a layout are missing where it is the basic one.
+/// The fields of a plan. A plan with the basic, contiguous layout lacks those in `LAYOUTS`.
 pub const SIZES: &str = "sizes";
 pub const BATCH: &str = "batch";
 pub const TYPES: &str = "types";
@@ -124,7 +124,8 @@ fn basic(sizes: &[i64], types: [i64; 2], batch: i64) -> Result<Object> {
     Ok(plan)
 }
 
-/// `lens` are the signal's, innermost first. In the basic layout, a row has room for `width` elements.
+/// The input or the output of a batch of transforms. `lens` are one signal's sizes, the innermost first. Without a
+/// `layout`, the data is contiguous, and a row has room for `width` elements.
 fn signal(
     buffer: Buffer,
     lens: &[usize],
@@ -190,7 +191,8 @@ impl Cx<'_> {
         Ok(plan)
     }
 
-    /// Whether a function whose name ends with the letters of two types is for a plan of these.
+    /// Whether this function fits a plan with these input and output types, as `cufftExecR2C` fits real and complex
+    /// floats.
     fn suits(&self, elements: [Element; 2]) -> bool {
         let letter = |element: Element| match (element.format.bytes() == size_of::<f64>(), element.is_complex)
         {

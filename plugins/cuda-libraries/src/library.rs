@@ -12,14 +12,14 @@ use crate::row::{Row, Value};
 use crate::{blas, dnn, fft, lt, rand, solver, sparse};
 
 pub struct Library {
-    /// The newest first.
+    /// The file names of its releases, the newest first.
     pub sonames: &'static [&'static str],
     /// A file that defines these holds a copy of the library.
     pub markers: &'static [&'static str],
-    /// Of all its functions, the unsupported ones too, one a line.
+    /// The names of all its functions, the unsupported ones too, one a line.
     pub names: &'static str,
     pub rows: &'static [&'static [Row]],
-    /// A status that is missing is given as [`Status::InvalidValue`].
+    /// Each status with its number and name. One that is missing here is given as [`Status::InvalidValue`].
     pub statuses: &'static [(Status, u32, &'static str)],
     /// Major, minor and patch: the release that goes with CUDA 12, and with 13.
     pub versions: [[u32; 3]; 2],
@@ -40,16 +40,17 @@ pub static ALL: &[&Library] = &[
 pub struct Function {
     pub library: &'static Library,
     pub row: &'static Row,
-    /// The name of its row that it has.
+    /// The name in its row that it matches, such as `cublas{S,D}dot_v2`.
     pub pattern: &'static str,
-    /// What it has in place of the pattern's braces.
+    /// The letters that it has in place of the pattern's braces, such as `S`.
     pub choice: &'static str,
     pub element: Element,
     /// Its integers have 64 bits.
     pub is_wide: bool,
 }
 
-/// The first letter tells the type, unless a second one marks a complex vector with a real result.
+/// The type of the elements, from the letters in a function's name. Pairs such as `Sc` and `Zd` mean complex vectors
+/// with a real result or factor.
 fn element_of(letters: &str) -> Element {
     match &letters.to_lowercase()[..] {
         "sc" | "c" | "cs" => Format::F32.complex(),
@@ -134,7 +135,7 @@ pub fn role(symbol: &str) -> Option<Role> {
     function(symbol).map(|function| function.row.role)
 }
 
-/// `None` unless `error` is a status of the library that has `symbol`.
+/// How serious a failed call is. `None` unless `error` is a status of the library that has `symbol`.
 pub fn failure(symbol: &str, error: &str) -> Option<Failure> {
     let (status, ..) = owner(symbol)?.statuses.iter().find(|(_, _, name)| *name == error)?;
     Some(match status {
@@ -146,7 +147,7 @@ pub fn failure(symbol: &str, error: &str) -> Option<Failure> {
 }
 
 impl Library {
-    /// Its number and its name.
+    /// This library's number and name for a status.
     pub fn status(&self, wanted: Status) -> (u32, &'static str) {
         match self.statuses.iter().find(|(status, ..)| *status == wanted) {
             Some(&(_, number, name)) => (number, name),
@@ -161,7 +162,7 @@ impl Cx<'_> {
         Ok(self.function.library.versions[usize::from(is_13)])
     }
 
-    /// The version as one number, in which the major one counts so much.
+    /// The version as one number, in which the major version is multiplied by `major_weight`.
     pub fn version_number(&mut self, major_weight: u32) -> Result<u32> {
         let [major, minor, patch] = self.version()?;
         Ok(major * major_weight + minor * 100 + patch)
@@ -181,7 +182,7 @@ impl Cx<'_> {
         self.text(known.map_or("<unknown>", |(_, _, name)| name))
     }
 
-    /// Whether the name of the row that the function has holds `part`.
+    /// Whether the function's pattern holds `part`. A row with several names uses this to tell them apart.
     pub fn is_named(&self, part: &str) -> bool {
         self.function.pattern.contains(part)
     }

@@ -53,7 +53,7 @@ impl Isa for LibraryCalls {
 #[derive(Clone, Copy)]
 pub struct Scrutiny {
     pub needs_written_inputs: bool,
-    /// Its results come of its operands alone, so any new NaN among them is its own.
+    /// The call computes its results from its operands alone, so it is to blame for any new NaN among them.
     pub makes_results: bool,
 }
 
@@ -61,7 +61,7 @@ pub struct Scrutiny {
 pub trait Routine: Send + Sync {
     fn work(&self, launch: &Launch) -> Option<Work>;
 
-    /// By name.
+    /// The arguments as text, each with its name.
     fn arguments(&self, launch: &Launch) -> Option<String>;
 
     fn scrutiny(&self, _launch: &Launch) -> Scrutiny {
@@ -93,7 +93,7 @@ impl Routine for Function {
     }
 }
 
-/// A module whose one kernel has so many `parameters` of one word each.
+/// A module with one kernel, which runs `routine`. It has this number of `parameters`, of one word each.
 pub fn one_step(
     symbol: &str,
     parameters: usize,
@@ -115,7 +115,7 @@ pub fn one_step(
 
 pub struct Code {
     routine: Box<dyn Routine>,
-    /// For people.
+    /// The function's name as the program's source has it.
     pub name: String,
     pub kernel: Kernel,
 }
@@ -224,7 +224,8 @@ impl Module for Code {
         }
     }
 
-    /// A call's types are among its arguments, and the real library chooses its own precision.
+    /// Any format may be in use: a call's types are among its arguments, and the real library chooses its own
+    /// precision.
     fn arithmetic(&self, _: &str) -> Arithmetic {
         Arithmetic { formats: FloatFormat::ALL.into(), depends_on_order: false }
     }

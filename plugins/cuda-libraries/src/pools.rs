@@ -16,10 +16,11 @@ pub const TORCH_REPORT: &str = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6De
 /// `DeviceCachingAllocator::malloc`, which has the size before it is rounded. A build may lack its symbol.
 pub const TORCH_REQUEST: &str =
     "_ZN3c104cuda20CUDACachingAllocator6Native22DeviceCachingAllocator6mallocEmP11CUstream_st";
-/// `MemoryPool.malloc(size)`, which returns a `MemoryPointer`. What it calls is a clone with a name of the compiler's.
+/// CuPy's `MemoryPool.malloc(size)`, which returns a `MemoryPointer`. The function that it calls is no use to observe,
+/// since the compiler clones and renames it.
 pub const CUPY_ALLOCATE: &str =
     "_ZL47__pyx_f_4cupy_4cuda_6memory_10MemoryPool_mallocP40__pyx_obj_4cupy_4cuda_6memory_MemoryPoolmi";
-/// The end of a `PooledMemory`, which gives its block back.
+/// The destructor of CuPy's `PooledMemory`, which gives its block back.
 pub const CUPY_RELEASE: &str = "_ZL49__pyx_tp_dealloc_4cupy_4cuda_6memory_PooledMemoryP7_object";
 
 #[derive(Default)]
@@ -51,7 +52,7 @@ impl Pools {
         self.is_pytorch
     }
 
-    /// `symbol` is one of those above.
+    /// Takes note of a call to one of the four functions above, and lets it run.
     pub(crate) fn observe(
         &mut self,
         symbol: &str,
@@ -69,7 +70,7 @@ impl Pools {
         Ok(Reply::Proceed(arguments))
     }
 
-    /// A block that is taken back has a negative size.
+    /// Notes a block that PyTorch has given out, or has taken back if `size` is negative.
     fn torch_reported(&mut self, thread: Tid, start: u64, size: i64, tensors: &mut Tensors) {
         self.is_pytorch = true;
         let Ok(size) = u64::try_from(size) else { return tensors.take_back(start) };
@@ -80,6 +81,7 @@ impl Pools {
         }
     }
 
+    /// Runs twice for one call. It first has the program call CuPy's own function, and then reads the result.
     fn cupy_allocates(
         &mut self,
         arguments: [u64; 6],

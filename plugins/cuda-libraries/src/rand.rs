@@ -37,11 +37,12 @@ pub const IS_PHILOX: &str = "is_philox";
 const IS_ON_HOST: &str = "is_on_host";
 pub const SEED: &str = "seed";
 pub const OFFSET: &str = "offset";
-/// It is empty until the first values are drawn.
+/// A generator's field for how far it has come. It is empty until the first values are drawn.
 pub const PROGRESS: &str = "progress";
-/// Where on the device the progress is kept, from the first draw in a graph on. The host cannot count those.
+/// A generator's field for the device address at which its progress is kept, from its first draw in a graph on. The
+/// host cannot count a graph's draws.
 pub const COUNTER: &str = "counter";
-/// A count, and the longest progress.
+/// The room at that address: for a count of words, and then the longest progress.
 const COUNTER_BYTES: u64 = 65 << 10;
 const WORD: usize = size_of::<u64>();
 
@@ -110,7 +111,7 @@ fn engine(generator: &Object) -> Result<Engine> {
     Ok(resumed(first, generator.words(PROGRESS).unwrap_or_default()))
 }
 
-/// With no progress, it stays as it is.
+/// `engine` as it is after `progress`, or unchanged if that is empty.
 fn resumed(engine: Engine, progress: &[u64]) -> Engine {
     match engine {
         Engine::Philox(drawn) => Engine::Philox(progress.first().copied().unwrap_or(drawn)),

@@ -13,7 +13,8 @@ const MOST_DEPTH: usize = 12;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
-    /// A handle or a pointer to the host is only 0 or 1, so that equal calls have equal records.
+    /// One for each parameter. A handle or a pointer to the host is only 0 or 1, so that equal calls have equal
+    /// records.
     pub words: Vec<u64>,
     /// By the name of a parameter: what it stands for, or what was read through it.
     pub attached: Object,

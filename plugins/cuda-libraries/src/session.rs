@@ -57,6 +57,7 @@ pub trait Runtime {
     fn host(&mut self) -> &mut dyn Host;
     /// The next of the call's arguments that is no floating-point number.
     fn argument(&mut self) -> Result<u64>;
+    /// CUDA's major version.
     fn release(&self) -> u32;
     /// Starts the device, and gives the thread a context.
     fn start(&mut self) -> Result;
@@ -67,11 +68,12 @@ pub trait Runtime {
     fn is_capturing(&mut self, stream: u64) -> Result<bool>;
     /// Says within which parts of buffers the launch of this call must stay.
     fn confine(&mut self, stream: u64, parts: Vec<Range<DeviceAddr>>) -> Result;
-    /// Of the module of [`crate::LibraryCalls`] whose code is `symbol`.
+    /// Launches the module of [`crate::LibraryCalls`] whose code is `symbol`.
     fn launch(&mut self, stream: u64, symbol: &str, name: String, arguments: Vec<u8>) -> Result;
-    /// Without a stream it is synchronous. After [`Error::Wait`], the runtime ends the call or makes it again.
+    /// Copies memory, synchronously if there is no stream. After [`Error::Wait`], the runtime ends the call or makes it
+    /// again.
     fn copy(&mut self, copy: Copy, stream: Option<u64>) -> Result;
-    /// After [`Error::Wait`], the runtime ends the call.
+    /// Waits for the stream. After [`Error::Wait`], the runtime ends the call.
     fn synchronize(&mut self, stream: u64) -> Result;
     fn log_failure(&mut self, function: &str, error: &str) -> std::result::Result<(), Fatal>;
 }
@@ -140,7 +142,7 @@ impl Libraries {
         self.objects.remove(&handle);
     }
 
-    /// The compiler asks the driver for things that it does not need.
+    /// Whether the thread is using NVRTC, which asks the driver for things that it does not need.
     pub fn is_compiling(&self, host: &dyn Host) -> bool {
         self.compiling.contains(&host.tid())
     }
@@ -164,7 +166,7 @@ impl Libraries {
         Ok(Reply::Proceed(arguments))
     }
 
-    /// For a symbol of which [`crate::is_function`] holds.
+    /// Answers a call to `symbol`, which must be one that [`crate::is_function`] accepts.
     pub fn call(&mut self, symbol: &str, runtime: &mut dyn Runtime) -> std::result::Result<Reply, Fatal> {
         let registers = [(); 6].map(|()| runtime.argument().unwrap_or_default());
         let Some(library) = library::owner(symbol) else { return self.observe(symbol, registers, runtime) };

@@ -19,9 +19,9 @@ pub struct Tensors {
 }
 
 impl Tensors {
-    /// It replaces one with the same start.
+    /// Notes a new tensor, which replaces any with the same start.
     pub fn give_out(&mut self, start: u64, size: u64) {
-        // An empty one may share its address with a neighbour.
+        // An empty tensor is ignored, since it may share its address with a neighbour.
         if size > 0 {
             self.freed.extract_if(start..start.saturating_add(size), |_| true).for_each(drop);
             self.live.insert(start, size);
@@ -34,13 +34,13 @@ impl Tensors {
         }
     }
 
-    /// These bytes are no longer divided.
+    /// Forgets the tensors that start in `bytes`.
     pub fn forget(&mut self, bytes: Range<u64>) {
         self.live.extract_if(bytes.clone(), |_, _| true).for_each(drop);
         self.freed.extract_if(bytes, |_| true).for_each(drop);
     }
 
-    /// The program has new memory, which may lie where the pool had some.
+    /// Forgets the freed tensors. It is for when the program gets new memory, which may lie where they did.
     pub fn forget_freed(&mut self) {
         self.freed.clear();
     }

@@ -11,7 +11,7 @@ const MATH_MODE: &str = "math_mode";
 const ATOMICS_MODE: &str = "atomics_mode";
 const SM_COUNT: &str = "sm_count";
 const EMULATION: &str = "emulation";
-/// Each with the function that tells the real library.
+/// The key of each setting in a handle, and the function that sets it in the real library.
 pub const SETTINGS: [(&str, &str); 4] = [
     (MATH_MODE, "cublasSetMathMode"),
     (ATOMICS_MODE, "cublasSetAtomicsMode"),
@@ -57,12 +57,12 @@ impl Cx<'_> {
         Ok(())
     }
 
-    /// An `int` that is zero until it is set.
+    /// Gives the program the `int` under `key`, which is zero until it is set.
     pub fn put_setting(&mut self, descriptor: &Descriptor, key: &str, out: Slot) -> Result {
         self.put(out, descriptor.word_or(key, 0) as u32)
     }
 
-    /// Each end is a pointer and a leading dimension.
+    /// Copies a matrix whose elements have `size` bytes. `from` and `to` are each a pointer and a leading dimension.
     fn copy(
         &mut self,
         [rows, columns]: [usize; 2],

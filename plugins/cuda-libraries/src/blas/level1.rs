@@ -62,7 +62,7 @@ fn vector(buffer: Buffer, len: i64, increment: i64) -> Operand {
     buffer.vector(len.max(0) as usize, increment)
 }
 
-/// For a function of one vector, which takes it for empty unless its increment is positive.
+/// The operand of a function of one vector. BLAS takes that vector to be empty unless its increment is positive.
 fn forward(buffer: Buffer, len: i64, increment: i64) -> Operand {
     vector(buffer, if increment > 0 { len } else { 0 }, increment)
 }
@@ -94,7 +94,7 @@ impl Cx<'_> {
         result: Slot,
         element: Element,
     ) -> Result<Work> {
-        // The inner product conjugates once more.
+        // The routine conjugates `x`, as `dotc` does. For the other forms, conjugating it here too cancels that.
         x.is_conjugate = !self.is_named("otc");
         self.reduce(handle, Reduction::InnerProduct(y), x, result, element)
     }
@@ -123,7 +123,7 @@ impl Cx<'_> {
         Ok(work(move |memory| blas::rotate(memory, &x, &y, cosine, sine)))
     }
 
-    /// With pointers to the host, it is no work for the device.
+    /// `rotg`. With pointers to the host it is computed at once, and gives the device no work.
     fn make_rotation(&mut self, pointers: [Slot; 4]) -> Result<Option<Work>> {
         let element = self.element;
         let elements = [element, element, element.format.real(), element];

@@ -67,7 +67,7 @@ fn convert(from: Band, to: Band) -> Work {
 }
 
 impl Cx<'_> {
-    /// The names of such functions have an `h` after the letter of their type.
+    /// Whether this is a Hermitian function. Those have an `h` after the letter of their type.
     pub(super) fn is_hermitian(&self) -> bool {
         self.is_named("}h")
     }
@@ -93,6 +93,7 @@ impl Cx<'_> {
         Ok(work(move |memory| product.run(memory)))
     }
 
+    /// A product with a symmetric or Hermitian matrix, of which `a` is one triangle.
     pub(super) fn mirrored(
         &mut self,
         side: Side,
@@ -126,7 +127,8 @@ impl Cx<'_> {
         work(move |memory| product.run(memory))
     }
 
-    /// Without `b`, a Hermitian update has a real alpha.
+    /// A symmetric or Hermitian update of `c`, by `a` with itself or with `b`. Without `b`, a Hermitian one has a real
+    /// alpha.
     pub(super) fn rank_update(
         &mut self,
         alpha: Slot,

@@ -71,7 +71,8 @@ calls! { cx;
 }
 
 impl Cx<'_> {
-    /// Any operation on a factor of an update is the one under which the result is symmetric.
+    /// For the factor of an update, any transposition means the adjoint in a Hermitian function, and else the
+    /// transpose.
     fn mirror(&self, operation: Operation) -> Operation {
         match operation {
             Operation::None => Operation::None,

@@ -27,7 +27,7 @@ pub const STATUSES: &[(Status, u32, &str)] = &[
     (Status::NotSupported, 15, "CUBLAS_STATUS_NOT_SUPPORTED"),
 ];
 pub const VERSIONS: [[u32; 3]; 2] = [[12, 9, 1], [13, 1, 0]];
-/// In a version that is one number, the major one counts so much.
+/// What the major version is multiplied by, where the version is given as one number.
 pub const MAJOR_WEIGHT: u32 = 10_000;
 
 pub static LIBRARY: Library = Library {
@@ -98,7 +98,7 @@ pub fn operated(
     Ok(matrix(buffer, columns, rows, leading)?.apply(operation))
 }
 
-/// For level 2, where the increment may not be zero.
+/// A vector for a function of level 2, where the increment may not be zero.
 fn vector(buffer: Buffer, len: usize, increment: i64) -> Result<Operand> {
     ensure(increment != 0)?;
     Ok(buffer.vector(len, increment))
@@ -113,7 +113,7 @@ fn packed(buffer: Buffer, order: usize, fill: Triangle) -> Band {
     Band::triangle(buffer, order, fill, Storage::Packed)
 }
 
-/// Of the square that stands on `side` of a matrix.
+/// The order of the square matrix that multiplies a `rows` by `columns` one from `side`.
 pub fn order(side: Side, rows: usize, columns: usize) -> usize {
     if side == Side::Left { rows } else { columns }
 }

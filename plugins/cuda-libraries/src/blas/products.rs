@@ -136,7 +136,8 @@ impl Cx<'_> {
         Ok(work(move |memory| gemm.run(memory)))
     }
 
-    /// Three letters in a name are the types of the inputs, of the sums and of the result.
+    /// A product of a matrix and a vector. In a name such as `cublasHSHgemvBatched`, the three letters are the types of
+    /// the inputs, the sums and the result.
     fn gemv(
         &mut self,
         factors: [Slot; 2],
@@ -155,7 +156,8 @@ impl Cx<'_> {
         self.gemm(compute, factors, [a, x, y], spacings, count)
     }
 
-    /// `sizes` are arrays of `m`, `n`, `k`, the leading dimensions, and the number of products.
+    /// Several batches of products, each with its own shape. `sizes` point to arrays with an entry for each group: `m`,
+    /// `n`, `k`, the three leading dimensions, and the number of products.
     fn grouped(
         &mut self,
         compute: Format,

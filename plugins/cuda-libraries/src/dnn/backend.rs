@@ -15,7 +15,8 @@ use crate::object::{Field, Object};
 use crate::parameters::*;
 use crate::record::{to_bytes, to_words};
 
-/// The fields of a descriptor that are no attributes. The real library needs them.
+/// The keys for a descriptor's type, and for the list that `given` reads. Both serve to rebuild it for the real
+/// library.
 pub const KIND: &str = "kind";
 const GIVEN: &str = "given";
 
@@ -25,7 +26,7 @@ pub enum Form {
     Integer(usize),
     Float,
     Descriptor,
-    /// Nothing is kept of it.
+    /// A cuDNN handle, whose value is not kept.
     Handle,
 }
 
@@ -238,7 +239,8 @@ impl Cx<'_> {
         }))
     }
 
-    /// Objects go into descriptors that the program has made. Returns how many values there are.
+    /// Gives the program up to `room` of a field's values, and returns how many it has. Objects are copied into the
+    /// descriptors that the program has made for them.
     fn write_field(&mut self, form: Form, field: &Field, room: usize, values: Slot) -> Result<usize> {
         match field {
             Field::Objects(objects) => {

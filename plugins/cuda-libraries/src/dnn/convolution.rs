@@ -34,7 +34,7 @@ pub struct Performance {
     _rest: [u32; 5],
 }
 
-/// Every pass has an algorithm of this number, which is a deterministic one.
+/// The one algorithm that rewarp reports. In the real library too, every pass has a deterministic one of this number.
 pub const ALGORITHM: u8 = 1;
 
 enumerations! {
@@ -105,7 +105,8 @@ calls! { cx;
     };
 }
 
-/// Each list has a number for each spatial axis, the outermost first.
+/// How a filter slides, from its padding before and after, its strides and its dilations. Each list has a number for
+/// each spatial axis, the outermost first.
 pub fn window(before: &[i64], after: &[i64], strides: &[i64], dilations: &[i64]) -> Result<Window> {
     ensure([after, strides, dilations].iter().all(|list| list.len() == before.len()))?;
     ensure(strides.iter().chain(dilations).all(|&step| step > 0))?;

@@ -15,7 +15,7 @@ use super::tensors::{operand, sizes};
 use crate::error::{INVALID, Result, ensure};
 use crate::object::Object;
 
-/// It bounds the search for their order.
+/// The most operations in a graph. This bounds the time that it takes to put them in order.
 const MOST_OPERATIONS: usize = 256;
 
 enumerations! {
@@ -38,12 +38,12 @@ type Role = (&'static str, &'static str);
 
 /// The attributes of one kind of operation.
 struct Kind {
-    /// `None` for a pointwise one.
+    /// Which pass of a convolution it is. `None` for a pointwise operation.
     pass: Option<Pass>,
     settings: &'static str,
     inputs: [Role; 2],
     output: Role,
-    /// Of a convolution's result and of what that replaces, or of the two inputs.
+    /// The attributes with its two scaling factors: a convolution's alpha and beta, or one for each pointwise input.
     factors: [&'static str; 2],
 }
 
@@ -119,7 +119,7 @@ fn is_virtual(tensor: &Object) -> bool {
 }
 
 struct Builder<'a> {
-    /// Without it, all addresses are null.
+    /// The *variant pack*, which gives each tensor's address. Without it, all addresses are null.
     pack: Option<&'a Object>,
     steps: Vec<Step>,
     /// The step that makes each tensor, by its id.
@@ -146,7 +146,8 @@ impl Builder<'_> {
         )
     }
 
-    /// Returns false if an operation that has not been added makes one of its inputs.
+    /// Adds the step for `operation`, or returns false if one of its inputs is not made yet. `unmade` has the ids of
+    /// all the graph's results.
     fn add(&mut self, operation: &Object, unmade: &[u64]) -> Result<bool> {
         let kind = kind(operation)?;
         let mut inputs = Vec::new();
@@ -181,7 +182,7 @@ fn kind(operation: &Object) -> Result<&'static Kind> {
     KINDS.iter().find(|kind| operation.has(kind.settings)).ok_or(INVALID)
 }
 
-/// The operations may come in any order.
+/// The steps of `graph`, in an order in which they can run, with the addresses in `pack`.
 pub fn of(graph: &Object, pack: Option<&Object>) -> Result<Graph> {
     let mut pending = graph.objects(OPERATIONGRAPH_OPS)?.to_vec();
     ensure(pending.len() <= MOST_OPERATIONS)?;

@@ -19,12 +19,12 @@ use crate::object::Object;
 use crate::parameters::*;
 use crate::row::{Value, Work, work};
 
-/// Programs refuse a minor version that is older than their headers, so it is the newest that there can be.
+/// The version to report. Programs refuse a minor version older than their headers, so this has the highest possible.
 const VERSION: [u32; 3] = [9, 99, 0];
 const MAJOR_WEIGHT: u32 = 10_000;
 
-/// On Hopper, PyTorch prefers the attention of so new a cuDNN, and raises when it is declined. These variables, one for
-/// its later releases and one for its earlier ones, have it choose its own kernels.
+/// Variables that make PyTorch use its own kernels for attention: one for its later releases, and one for its earlier
+/// ones. On Hopper it would otherwise choose so new a cuDNN, and raise an error when rewarp declines.
 pub const ATTENTION_VARIABLES: [(&str, &str); 2] =
     [("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1"), ("TORCH_CUDNN_SDPA_PREFERRED", "0")];
 
@@ -104,7 +104,7 @@ impl Cx<'_> {
         Ok(Output { alpha: self.factor(alpha, &to)?, beta: self.factor(beta, &to)?, to })
     }
 
-    /// As many as there is room for.
+    /// Writes as many of `values` as there is room for, each as an `int`.
     fn put_ints(&mut self, out: Slot, room: usize, values: &[i64]) -> Result {
         let bytes: Vec<u8> =
             values.iter().take(room).flat_map(|&value| (value as i32).to_le_bytes()).collect();

@@ -75,7 +75,8 @@ calls! { cx;
     };
 }
 
-/// It has a value for each channel, or for each point of each channel.
+/// The tensor of scales. It must have a value for each channel if `is_spatial`, and else for each point of each
+/// channel.
 fn scale_of(x: &Object, is_spatial: bool, parameters: &Object, scale: Buffer) -> Result<Operand> {
     let scale = tensor(parameters, scale)?;
     let own_axes = x.sizes(SIZES)?.into_iter().skip(1).take(if is_spatial { 1 } else { usize::MAX });
@@ -83,7 +84,7 @@ fn scale_of(x: &Object, is_spatial: bool, parameters: &Object, scale: Buffer) ->
     Ok(scale)
 }
 
-/// Both pointers are null, or neither.
+/// The buffers for a mean and its spread, if the program gives them. It must give both or neither.
 fn statistics([mean, spread]: [Buffer; 2], scale: &Operand) -> Result<Option<Statistics>> {
     ensure(mean.is_null() == spread.is_null())?;
     Ok(mean

@@ -163,7 +163,7 @@ fn sequences(data: &Object) -> Result<Sequences> {
     Sequences::new(&lengths, times, strides).ok_or(INVALID)
 }
 
-/// Only an LSTM has a cell state.
+/// The buffers of the hidden state and the cell state. The second is ignored unless the network is an LSTM.
 fn states(rnn: &Object, [hidden, mut cell]: [Buffer; 2]) -> Result<States> {
     if network(rnn)?.cell != Cell::Lstm {
         cell.address = DeviceAddr(0);
@@ -218,7 +218,7 @@ fn parts(network: &Network, pass: usize, id: usize) -> Result<[Part; 2]> {
 }
 
 impl Cx<'_> {
-    /// A part that the network lacks has no axes and no address.
+    /// Gives the program a part's descriptor and address. A part that the network lacks has no axes and a null address.
     fn put_part(
         &mut self,
         rnn: &Object,

@@ -73,7 +73,7 @@ calls! { cx;
     };
 }
 
-/// cuDNN lists the batch first, and the routines last.
+/// A tensor as an operand of routines. The axes are reversed, since cuDNN lists the batch first and the routines last.
 pub fn operand(buffer: Buffer, element: u64, sizes: &[i64], strides: &[i64]) -> Result<Operand> {
     ensure(
         sizes.len() == strides.len()
@@ -88,7 +88,7 @@ pub fn tensor(descriptor: &Object, buffer: Buffer) -> Result<Operand> {
     operand(buffer, descriptor.word(TYPE)?, &descriptor.ints(SIZES)?, &descriptor.ints(STRIDES)?)
 }
 
-/// In the order of the routines.
+/// A descriptor's sizes in the routines' order, the innermost first.
 pub fn lens(descriptor: &Object) -> Result<Vec<usize>> {
     Ok(descriptor.sizes(SIZES)?.into_iter().rev().collect())
 }

@@ -14,7 +14,7 @@ struct Kind {
     /// How the names of its functions begin.
     name: &'static str,
     attributes: Attributes,
-    /// Those that it is created with.
+    /// The attributes that its `Create` function takes as arguments.
     first: &'static [&'static str],
 }
 
@@ -61,6 +61,7 @@ pub fn forward(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
     call.make(gpu)
 }
 
+/// Forwards a call of cuBLASLt.
 pub fn forward_light(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
     let operation = if call.symbol == "cublasLtMatmul" { &PRODUCT } else { &TRANSFORM };
     call.describe(|name, object| if name == "operation" { operation } else { &LAYOUT }.create(gpu, object))?;
@@ -75,7 +76,8 @@ pub fn forward_light(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
     call.make(gpu)
 }
 
-/// Has the library choose an algorithm, if its default preferences do not fit the product. Returns whether it did.
+/// Asks the library's heuristics for an algorithm, and returns true if it has put one at the address `result`. It asks
+/// only if the program has ruled something out, or a matrix is less aligned than the library assumes.
 fn choose(gpu: &mut Gpu<'_>, call: &mut Call<'_>, result: u64) -> Result<bool> {
     let mut wanted = Object::default();
     for (key, word) in Excluded::of(&call.take_words("algo")).preferences() {

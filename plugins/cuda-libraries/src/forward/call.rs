@@ -16,7 +16,7 @@ use crate::parameters::Class;
 use crate::record::Record;
 use crate::row::{Outcome, Work};
 
-/// What a record has for a pointer to the host.
+/// The word that a record has in place of a pointer to the host that is not null.
 const FORGOTTEN: u64 = 1;
 
 pub struct Call<'a> {
@@ -24,14 +24,15 @@ pub struct Call<'a> {
     pub function: Function,
     /// What rewarp's routines would do for it.
     pub work: Work,
-    /// The fields that it sets in its handle.
+    /// The fields that the row has set in its handle.
     pub changes: Object,
     attached: Object,
     values: HashMap<&'static str, u64>,
 }
 
 impl<'a> Call<'a> {
-    /// The row runs once more, so that arguments from a trace get its checks.
+    /// Reads a call back from a launch's arguments. Its row runs once more, so that arguments from a trace get its
+    /// checks.
     pub fn new(symbol: &'a str, arguments: &[u8]) -> Result<Self> {
         let function = library::function(symbol).ok_or(INVALID)?;
         let record = Record::from_bytes(arguments, function.row.parameters.len()).ok_or(INVALID)?;
@@ -57,7 +58,7 @@ impl<'a> Call<'a> {
         Ok(self.attached.object(name)?.clone())
     }
 
-    /// What was read through a pointer, which the real library is then not given.
+    /// Takes out the words that were read through the pointer `name`, so that the real library is not given them.
     pub fn take_words(&mut self, name: &str) -> Vec<u64> {
         match self.attached.0.remove(name) {
             Some(Field::Words(words)) => words,
@@ -65,7 +66,8 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// A result for the host goes through the device, so only factors can need the host's pointer mode.
+    /// Whether the real call is to use the device's pointer mode. It is unless factors were read from the host, since a
+    /// result for the host goes through the device.
     pub fn has_device_scalars(&self) -> bool {
         !self.attached.0.values().any(|field| matches!(field, Field::Words(_)))
     }
@@ -80,7 +82,7 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
-    /// Calls a function whose row has only parameters with the names of this call's.
+    /// Calls the real function `symbol`. Each of its parameters gets this call's argument of the same name.
     pub fn make_as(&mut self, gpu: &mut Gpu<'_>, symbol: &str) -> Result {
         let mut unwanted = 0_u64;
         let mut words = Vec::new();

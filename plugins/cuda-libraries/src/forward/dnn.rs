@@ -13,7 +13,7 @@ const MOST_ALGORITHMS: usize = 16;
 /// A function that needs an algorithm.
 struct Convolution {
     symbol: &'static str,
-    /// What the functions that tell its algorithms have in their names.
+    /// Its pass, as the functions that list algorithms and workspace sizes spell it.
     pass: &'static str,
     /// The parameters for the two inputs and the result.
     tensors: [&'static str; 3],
@@ -106,9 +106,10 @@ fn describe(gpu: &mut Gpu<'_>, parameter: &str, object: &Object) -> Result<u64> 
 }
 
 impl Convolution {
-    /// The best first, and the deterministic ones before the others, so that recomputation agrees.
+    /// The algorithms that can do the call, the best first. Deterministic ones go before all others, so that
+    /// recomputation agrees.
     fn algorithms(&self, gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result<Vec<u32>> {
-        // With some activations, it has no other.
+        // With some activations, the fused function accepts only this algorithm.
         if self.symbol == FUSED {
             return Ok(vec![ALGORITHM.into()]);
         }

@@ -8,23 +8,24 @@ use std::collections::{HashMap, VecDeque};
 use super::{Failed, Real, Result};
 use crate::object::Object;
 
-/// Of each library, so many plans or generators are kept for a stream.
+/// The most plans or generators that are kept for one library and one stream.
 const MOST_CACHED: usize = 256;
 const LEAST_WORKSPACE_BYTES: u64 = 1 << 20;
 
-/// Something that takes long to make.
+/// A real plan or generator, with the object that it was made from.
 struct Cached {
     key: Object,
     handle: u64,
 }
 
+/// What is kept for one stream from call to call.
 #[derive(Default)]
 pub struct Kept {
-    /// By the function that has made it.
+    /// Each library's handle, by the name of the function that made it.
     handles: HashMap<&'static str, u64>,
-    /// By the function that destroys them, the latest last.
+    /// Plans and generators, by the name of the function that destroys them. The most recently used is last.
     caches: HashMap<&'static str, VecDeque<Cached>>,
-    /// What each function has last set in its library's handle.
+    /// The value that each setter function was last given.
     settings: HashMap<&'static str, u64>,
     workspace: u64,
     workspace_bytes: u64,
@@ -35,7 +36,7 @@ pub struct Gpu<'a> {
     real: Real<'a>,
     pub stream: u64,
     kept: &'a mut Kept,
-    /// Each with the function that destroys it.
+    /// The descriptors made for this call, each with the name of the function that destroys it.
     descriptors: Vec<(String, u64)>,
 }
 
@@ -59,14 +60,14 @@ impl<'a> Gpu<'a> {
         self.call_with_floats(symbol, arguments, &[])
     }
 
-    /// For a function that gives a handle through its first parameter.
+    /// Calls a function that gives a handle through its first parameter, and returns that handle.
     pub fn create(&mut self, symbol: &str, arguments: &[u64]) -> Result<u64> {
         let mut handle = 0_u64;
         self.call(symbol, &[&[address(&mut handle)], arguments].concat())?;
         Ok(handle)
     }
 
-    /// The same, for a descriptor that lasts only for this call.
+    /// Like `create`, for a descriptor that is destroyed when this call has been made.
     pub fn descriptor(&mut self, create: &str, arguments: &[u64], destroy: &str) -> Result<u64> {
         let descriptor = self.create(create, arguments)?;
         self.destroy_later(destroy, descriptor);
@@ -97,7 +98,8 @@ impl<'a> Gpu<'a> {
         Ok(handle)
     }
 
-    /// Changes a setting of the stream's handle, unless it has that value. Older releases lack some setters.
+    /// Calls `setter` only if the stream's handle has another value. Older releases lack some setters, and so never see
+    /// one for a setting that stays at its `default`.
     pub fn keep_set(&mut self, setter: &'static str, handle: u64, value: u64, default: u64) -> Result {
         if self.kept.settings.get(setter).copied().unwrap_or(default) != value {
             self.call(setter, &[handle, value])?;

@@ -59,7 +59,7 @@ impl Backend<'_, '_> {
         Ok(descriptor)
     }
 
-    /// It lasts only for this call.
+    /// Makes a descriptor that is destroyed when this call has been made.
     fn temporary(&mut self, kind: u64) -> Result<u64> {
         let descriptor = self.create(kind)?;
         self.gpu.destroy_later(DESTROY, descriptor);
@@ -94,7 +94,8 @@ impl Backend<'_, '_> {
         self.gpu.call("cudnnBackendFinalize", &[descriptor]).map(|()| descriptor)
     }
 
-    /// Sets what the program has set, in its order and with its types.
+    /// Makes a real descriptor from `object`. Its attributes are set in the program's order, and with the program's
+    /// types.
     fn rebuild(&mut self, object: &Object) -> Result<u64> {
         let descriptor = self.temporary(object.word(KIND)?)?;
         for &[attribute, value_type] in given(object) {
@@ -112,7 +113,7 @@ impl Backend<'_, '_> {
         self.finalize(descriptor)
     }
 
-    /// The best first.
+    /// The engine configurations that the heuristics suggest for `graph`, the best first.
     fn configurations(&mut self, graph: u64, mode: u64) -> Result<Vec<u64>> {
         let heuristics = self.temporary(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)?;
         self.set(heuristics, ENGINEHEUR_OPERATION_GRAPH, CUDNN_TYPE_BACKEND_DESCRIPTOR, &[graph])?;
@@ -147,7 +148,8 @@ impl Backend<'_, '_> {
         self.workspace(plan).map(drop)
     }
 
-    /// The program could not say what rounding it accepts, so the engines that no program refuses come first.
+    /// Makes an execution plan with the first engine that works. The program could not say what rounding it accepts, so
+    /// engines that are deterministic and keep the inputs' precision are tried first.
     fn plan(&mut self, operations: &Object) -> Result<u64> {
         let graph = self.rebuild(operations)?;
         let mut unwanted =

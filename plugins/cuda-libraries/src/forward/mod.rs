@@ -38,7 +38,7 @@ impl From<crate::Error> for Failed {
     }
 }
 
-/// Parts of the names of the functions that rewarp's routines run beside a GPU too.
+/// Parts of the names of the functions that are never forwarded. rewarp's routines run those even where there is a GPU.
 const KEPT_ON_THE_CPU: [&str; 7] = [
     // The real library lays out their weights and states in its own way.
     "cudnnRNN",
@@ -64,7 +64,7 @@ static LIBRARIES: [(&Library, Forward); 7] = [
     (&crate::sparse::LIBRARY, sparse::forward),
 ];
 
-/// Those that the library of `symbol` may have, the newest first.
+/// The file names that the library of `symbol` may have, the newest first.
 pub fn sonames(symbol: &str) -> &'static [&'static str] {
     library::owner(symbol).map_or(&[], |library| library.sonames)
 }
@@ -85,7 +85,7 @@ pub fn is_forwarded(symbol: &str, arguments: &[u8]) -> bool {
 
 #[derive(Default)]
 pub struct Forwarder {
-    /// By the stream, since a workspace serves only one.
+    /// What is kept between calls, for each stream, since streams cannot share a workspace.
     kept: HashMap<u64, Kept>,
 }
 

@@ -1,4 +1,5 @@
-//! cuRAND. A real generator is kept under the state that it has reached, where the next draw finds it.
+//! Passes a call of cuRAND on to the real library. A real generator is cached under the state that it has reached,
+//! where the next draw finds it.
 
 use super::Result;
 use super::call::Call;
@@ -17,7 +18,7 @@ constants! {
 const DESTROY: &str = "curandDestroyGenerator";
 const GENERATOR: &str = "generator";
 
-/// Only rewarp's routine follows a generator's progress on the device.
+/// A generator that a graph has used keeps its progress on the device, where only rewarp's routine can follow it.
 pub fn is_forwarded(record: &Record) -> bool {
     record.attached.object(GENERATOR).is_ok_and(|generator| !generator.has(COUNTER))
 }
@@ -32,8 +33,8 @@ fn create(gpu: &mut Gpu<'_>, state: &Object) -> Result<u64> {
     Ok(generator)
 }
 
-/// No function puts a real generator in a given state. So after a change of stream, or where recomputation starts in
-/// the middle of a run, rewarp's routine makes the values.
+/// Makes the values with rewarp's routine, and copies them to the device. No function puts a real generator in a given
+/// state, so this is needed after a change of stream, or where recomputation starts in the middle of a run.
 fn upload(gpu: &mut Gpu<'_>, call: &Call<'_>) -> Result {
     let value_bytes = if call.symbol.ends_with("Double") { size_of::<f64>() } else { size_of::<f32>() };
     let size = call.get("count")?.saturating_mul(value_bytes as u64);

@@ -19,7 +19,8 @@ attributes! {
         INNER_SHAPE_ID = 7: u16 = 0,
         CLUSTER_SHAPE_ID = 8: u16 = 0,
     }
-    // Those without a type are empty lists. It has every pointer mode and epilogue, and uses fused multiply-adds.
+    // Capabilities without a type are empty lists. The algorithm has every pointer mode and epilogue, and uses fused
+    // multiply-adds.
     capability "CUBLASLT_ALGO_CAP_" {
         SPLITK_SUPPORT = 0: i32 = 0,
         REDUCTION_SCHEME_MASK = 1: u32 = 0,
@@ -42,8 +43,9 @@ attributes! {
     }
 }
 
-/// What the program's preferences have ruled out, since it changes how sums are rounded. The bytes of the algorithm
-/// carry it from the query to the product, and so to the real library.
+/// The reduction schemes and implementations that the program's preferences have ruled out, as bit masks. They affect
+/// rounding, so the real library must be told. They travel from the query to the product in the opaque bytes of the
+/// algorithm that the program is given.
 #[derive(Clone, Copy, Default)]
 pub struct Excluded {
     reductions: u64,
@@ -72,7 +74,7 @@ impl Excluded {
         [self.reductions, self.implementations]
     }
 
-    /// Those that are not the default.
+    /// The preferences that rule these out again, as attributes and values. Defaults are left out.
     pub fn preferences(self) -> Vec<(&'static str, u64)> {
         let mut preferences = Vec::new();
         if self.reductions != 0 {
@@ -93,7 +95,7 @@ calls! { cx;
 }
 
 impl Cx<'_> {
-    /// With no room, the program asks only for the size.
+    /// Gives the program an attribute's fixed value. If `room` is 0, it asks only for the size.
     fn put_default(&mut self, all: Attributes, number: i64, out: Slot, room: usize, written: Slot) -> Result {
         let Some(attribute) = all.find(number) else {
             return unsupported(format!("with the attribute {number}"));

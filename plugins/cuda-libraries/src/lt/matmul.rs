@@ -12,6 +12,7 @@ use crate::object::Object;
 use crate::parameters::{DataType, Descriptor};
 use crate::row::{Work, work};
 
+/// The activation function of an *epilogue*: what cuBLASLt does to a product before it stores it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Function {
     None,
@@ -23,7 +24,7 @@ pub enum Function {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extra {
     Bias,
-    /// It keeps what the gradient needs.
+    /// It stores what the gradient will need.
     Auxiliary,
     Gradient,
     SumOfResult,
@@ -31,11 +32,12 @@ pub enum Extra {
     SumOfB,
 }
 
+/// Where a product's alpha or beta lies.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
     Host,
     Device,
-    /// On the device, with one for each row.
+    /// On the device, with one factor for each row.
     Rows,
     Zero,
 }
@@ -249,7 +251,8 @@ impl Cx<'_> {
         Ok(gemm)
     }
 
-    /// Each term is a factor, a matrix and its layout.
+    /// `cublasLtMatrixTransform`: adds two scaled matrices into `c`. Each of `given` is a factor, a matrix and its
+    /// layout.
     pub(super) fn transform(
         &mut self,
         operation: &Object,

@@ -25,7 +25,7 @@ pub static LIBRARY: Library = Library {
     versions: VERSIONS,
 };
 
-/// But for what is [`Excluded`], the algorithm, its workspace and its status are all zeros.
+/// The size of `cublasLtMatmulHeuristicResult_t`. rewarp's is all zeros, but for an [`Excluded`] at its start.
 pub const HEURISTIC_RESULT_BYTES: usize = 96;
 /// The algorithm comes first in a result.
 pub const ALGORITHM_BYTES: usize = 64;

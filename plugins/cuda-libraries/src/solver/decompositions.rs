@@ -112,13 +112,13 @@ calls! { cx;
     };
 }
 
-/// Each matrix of the batch begins where a further column of the one before would.
+/// A batch in which each matrix begins where a further column of the one before it would.
 fn side_by_side(first: Operand) -> Batched {
     let stride = first.axes[1].stride.wrapping_mul(first.columns() as i64);
     first.strided(stride)
 }
 
-/// One for each row or column of `a`, whichever are fewer.
+/// The eigenvalues or singular values of a batch. A matrix has one for each row or column, whichever are fewer.
 fn values(buffer: Buffer, a: &Operand) -> Batched {
     let len = a.rows().min(a.columns());
     buffer.of(a.element().format.real()).array(len).strided(len as i64)
@@ -156,7 +156,7 @@ fn values_only(a: Operand, s: Buffer, info: Buffer, count: usize) -> Singular {
     }
 }
 
-/// With LAPACK's letters for the jobs. Each of `vectors` is a pointer and a leading dimension.
+/// `gesvd`, whose `jobs` are LAPACK's letters. Each of `vectors` is a pointer and a leading dimension.
 fn classical(
     jobs: [u8; 2],
     a: Operand,

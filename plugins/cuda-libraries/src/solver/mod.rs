@@ -57,7 +57,7 @@ fn integers(buffer: Buffer) -> Buffer {
     buffer.of(Format::I32.real())
 }
 
-/// No workspace is used. Programs may take a size of zero for a failure.
+/// The answers to queries for a workspace's size. None is used, but programs may take a size of zero for a failure.
 impl Cx<'_> {
     fn put_elements(&mut self, out: Slot) -> Result {
         self.put(out, 1_i32)

@@ -8,7 +8,7 @@ use crate::error::ensure;
 use crate::parameters::*;
 use crate::row::{Work, work};
 
-/// The `algo` of an interleaved batch that exchanges no rows. The others, LU and QR, are stable.
+/// The `algo` for Thomas's algorithm, which does not pivot. The others, LU and QR, are both done here with pivoting.
 const THOMAS: i64 = 0;
 
 calls! { cx;
@@ -37,7 +37,7 @@ calls! { cx;
         dw: Device, b: Device, count: Size, workspace: Device) => batch(&[ds, dl, d, du, dw], b, count, true, |it| it.vector(m, count as i64).strided(1));
 }
 
-/// All of a batch's arrays have one layout.
+/// Solves `count` systems. `layout` says how each diagonal and `b` are spread over their buffers.
 fn batch(
     diagonals: &[Buffer],
     b: Buffer,

@@ -13,9 +13,9 @@ use crate::object::Object;
 use crate::parameters::*;
 use crate::row::{Work, work};
 
-/// Where in the program a matrix's number of entries is, from when it is counted until it is asked for.
+/// A matrix's field for the host address of its number of entries, from when they are counted until the program asks.
 const COUNTED_AT: &str = "counted_at";
-/// A workspace holds that number on its way there.
+/// The size of that number, and so of the workspace in which the device counts it.
 const COUNT_BYTES: u64 = 8;
 
 calls! { cx;

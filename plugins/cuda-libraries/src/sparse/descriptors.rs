@@ -60,7 +60,7 @@ calls! { cx;
     "cusparseDestroy" | "cusparseDestroy{SpMat,SpVec,DnMat,DnVec,MatDescr}" | "cusparseSp{GEMM,SV,SM}_destroyDescr"(handle: Host) => cx.destroy(handle);
     "cusparseCreateMatDescr" | "cusparseSp{GEMM,SV,SM}_createDescr"(out: Host) => cx.create(out, Object::default());
     "cusparseSetMatIndexBase"(matrix: Desc, base: IndexBase) => cx.set(&matrix, &[(BASE, base as i64)]);
-    // The functions that take such a descriptor read only general matrices, for which the other two mean nothing.
+    // The supported functions read only general matrices, for which the fill mode and the diagonal's type mean nothing.
     "cusparseSetMatType"(matrix: Desc, value: Int32) =>
         if value == GENERAL { Ok(()) } else { crate::error::unsupported("for a matrix that is not general") };
     "cusparseSetMat{FillMode,DiagType}"(matrix: Desc, value: Int32) => ();
@@ -102,7 +102,7 @@ fn set_pointers(matrix: &mut Object, indices: [Buffer; 2], values: Buffer) {
         .set(VALUES, values.address.0);
 }
 
-/// Each axis is a length, a pointer and the type that that points to.
+/// A sparse matrix's descriptor. Each of `axes` is a length, a pointer to indices or offsets, and their type.
 fn new_sparse(
     axes: [(i64, Buffer, i64); 2],
     compressed: Option<u64>,
@@ -140,7 +140,7 @@ pub fn base(matrix: &Object) -> Result<usize> {
     IndexBase::of(matrix.word_or(BASE, 0))
 }
 
-/// A single matrix serves every product of a batch.
+/// The stride within a batch. It is 0 for a single matrix, which then serves every product.
 fn stride(matrix: &Object, key: &str) -> Result<i64> {
     Ok(if batch_count(matrix)? > 1 { matrix.word_or(key, 0) as i64 } else { 0 })
 }

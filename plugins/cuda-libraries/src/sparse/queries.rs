@@ -65,7 +65,7 @@ impl Cx<'_> {
         fields.iter().try_for_each(|&(out, key)| self.put(out, descriptor.word(key)?))
     }
 
-    /// The same for enumerations.
+    /// Gives the program fields of 32 bits, each through its pointer.
     fn put_enumerations(&mut self, descriptor: &Descriptor, fields: &[(Slot, &str)]) -> Result {
         fields.iter().try_for_each(|&(out, key)| self.put(out, descriptor.word(key)? as u32))
     }
