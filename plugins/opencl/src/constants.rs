@@ -7,7 +7,7 @@ macro_rules! constants {
     };
 }
 
-/// Errors come first in the table, and only build statuses share their numbers.
+/// The name of an error code. Build statuses share some of those numbers, but come later in the table.
 pub fn error_name(error: i32) -> Option<&'static str> {
     ALL.iter().find(|(_, value)| error < 0 && *value == i64::from(error)).map(|(name, _)| *name)
 }

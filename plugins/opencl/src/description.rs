@@ -10,7 +10,7 @@ use rewarp_api::plugin::Plain;
 
 use crate::constants::*;
 
-/// The most that the software device runs, and so the most that can be stepped.
+/// The largest work-group that the software device runs, and so the largest that can be stepped.
 const LARGEST_GROUP: u64 = 1024;
 const LOCAL_BYTES: u64 = 512 << 10;
 
@@ -66,7 +66,7 @@ const SOFTWARE_LONGS: &[(&[u32], u64)] = &[
     (&[CL_DEVICE_GLOBAL_MEM_SIZE], 16 << 30),
 ];
 
-/// Optional features that no back end carries, by the size of their zero.
+/// The queries for optional features that rewarp never offers. The answer to each is this many zero bytes.
 #[rustfmt::skip]
 const ABSENT: &[(&[u32], usize)] = &[
     (&[CL_DEVICE_BUILT_IN_KERNELS_WITH_VERSION, CL_DEVICE_ILS_WITH_VERSION, CL_DEVICE_PARTITION_TYPE, CL_PLATFORM_EXTENSIONS_WITH_VERSION], 0),
@@ -129,7 +129,7 @@ impl Description {
         it
     }
 
-    /// Takes out what rewarp does not carry.
+    /// Takes out the features that rewarp cannot record, and lowers limits to what it can step.
     pub fn carried_part(mut self) -> Self {
         ABSENT.iter().for_each(|&(names, bytes)| self.set(names, vec![0; bytes]));
         let offered = self.text(CL_DEVICE_EXTENSIONS);

@@ -21,7 +21,8 @@ const MOST_ENTRIES: usize = 4096;
 pub struct Names(HashMap<String, Vec<u8>>);
 
 impl Names {
-    /// The name without `.cl`. Text that the program has appended leaves the lines as they are.
+    /// The name, without `.cl`, of the longest nearby file that the source begins with. Text that the program has
+    /// appended leaves that file's lines as they are. `None` if there is no such file, or another source has its name.
     pub fn of(&mut self, units: &[Unit], thread: Tid) -> Option<String> {
         let [Unit { source, .. }] = units else { return None };
         let texts = nearby_files(thread)

@@ -9,12 +9,13 @@ use crate::state::Result;
 pub struct Object<T> {
     pub references: u32,
     pub context: u64,
-    /// They run, last first, when the object goes.
+    /// The program's callbacks for when the object goes. They run last first.
     pub destructors: Vec<Callback>,
     pub value: T,
 }
 
-/// The objects of one type. One that the program has let go stays for those that still refer to it.
+/// The objects of one type. An object stays here after its last release, for those that still refer to it, unless the
+/// caller removes it.
 pub struct Objects<T> {
     pub all: BTreeMap<u64, Object<T>>,
     /// The error for a handle that is none of these.
@@ -52,7 +53,7 @@ impl<T> Objects<T> {
         Ok(())
     }
 
-    /// Whether that was the last reference.
+    /// Drops a reference, and returns whether it was the last.
     pub fn release(&mut self, handle: u64) -> Result<bool> {
         let invalid = self.invalid;
         let object = self.object(handle)?;

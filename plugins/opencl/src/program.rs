@@ -9,7 +9,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 pub struct Unit {
     pub source: Vec<u8>,
     pub options: String,
-    /// By the names under which they are included.
+    /// The headers given to `clCompileProgram`: the name under which each is included, and its text.
     pub headers: Vec<(String, Vec<u8>)>,
 }
 
@@ -17,14 +17,14 @@ pub struct Unit {
 pub struct Signature {
     pub name: String,
     pub parameters: Vec<Parameter>,
-    /// Zeros if any size will do.
+    /// The kernel's `reqd_work_group_size`, or zeros if any size will do.
     pub required_group: [u64; 3],
     /// These two are known only to a vendor's runtime.
     pub largest_group: Option<u64>,
     pub local_bytes: Option<u64>,
 }
 
-/// The qualifiers are as `clGetKernelArgInfo` gives them, and 0 where it does not.
+/// A kernel's parameter, as `clGetKernelArgInfo` describes it. Where that does not, the qualifiers are 0.
 #[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
 pub struct Parameter {
     pub name: String,
@@ -58,7 +58,7 @@ pub enum Argument {
         start: u64,
         size: u64,
     },
-    /// `descriptor` is what the software device reads it through.
+    /// `descriptor` is the address of the structure through which the software device reads the image.
     Image {
         start: u64,
         size: u64,

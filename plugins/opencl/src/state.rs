@@ -26,7 +26,7 @@ use crate::vendor;
 #[derive(Debug)]
 pub enum Stop {
     Error(i32),
-    /// The trace gets the words too.
+    /// An error code, with a remark that the trace shows after its name.
     Explained(i32, String),
     Unsupported,
     /// The call has done its work. It returns this value once these operations are complete.
@@ -40,7 +40,7 @@ pub fn ensure(condition: bool, error: i32) -> Result {
     if condition { Ok(()) } else { Err(error.into()) }
 }
 
-/// `what` names the amount.
+/// Fails with `error` if `amount` is over `limit`. `what` names the amount in the remark.
 pub fn at_most(error: i32, what: &str, amount: u64, limit: u64) -> Result {
     if amount <= limit {
         return Ok(());
@@ -86,7 +86,7 @@ pub struct Process {
     pub ptx: &'static dyn Isa,
     pub options: Options,
     pub state: Option<State>,
-    /// The parent's objects cannot be used in the child of a `fork`.
+    /// Set in the child of a `fork`, until it has been warned that it cannot use its parent's objects.
     pub forked: bool,
 }
 
@@ -94,7 +94,7 @@ pub struct State {
     pub ptx: &'static dyn Isa,
     pub device: Device,
     pub description: Description,
-    /// Each with its properties.
+    /// A context's value is the bytes of its list of properties.
     pub contexts: Objects<Vec<u8>>,
     pub queues: Objects<Queue>,
     pub events: Objects<Event>,
@@ -115,7 +115,7 @@ pub struct Cx<'a, 'b> {
     pub error_out: Out<i32>,
 }
 
-/// `None` where kernels are to run on the software device.
+/// Starts the vendor's runtime. Returns `None` if kernels are to run on the software device.
 fn start_vendor(backend: Backend, host: &mut dyn Host) -> Result<Option<(Remote, Description)>, Fatal> {
     if backend == Backend::Soft {
         return Ok(None);

@@ -28,8 +28,10 @@ pub struct Memory {
     pub flags: u64,
     /// The image, and its descriptor on the device.
     pub image: Option<(Image, u64)>,
-    /// Where maps of it lie, from its first byte on. 0 until it is first mapped.
+    /// The address at which the program sees its first byte when it is mapped. That is the program's own memory with
+    /// `CL_MEM_USE_HOST_PTR`, and otherwise 0 until the first map.
     pub view: u64,
+    /// The buffer whose memory a sub-buffer or an image uses, or 0.
     pub parent: u64,
     /// The allocations to free with it.
     pub owned: Vec<u64>,
@@ -117,7 +119,8 @@ impl Cx<'_, '_> {
         Ok(&mut memory.value)
     }
 
-    /// The last reference to a sub-buffer may hold the last to its parent.
+    /// Drops a reference, and frees the object if that was the last. A sub-buffer that goes drops a reference to its
+    /// parent.
     fn release_memory(&mut self, mut handle: u64) -> Result<u64> {
         let mut frees = Vec::new();
         let mut destructors = Vec::new();

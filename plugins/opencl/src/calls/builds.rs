@@ -25,7 +25,7 @@ pub struct Executable {
 /// One build of a program.
 struct Build<'a> {
     program: &'a Program,
-    /// Of its source file, without `.cl`.
+    /// The name of its source file, without `.cl`.
     name: String,
     /// Where its relative includes start.
     folder: PathBuf,
@@ -102,7 +102,8 @@ impl Cx<'_, '_> {
         }
     }
 
-    /// With a vendor, the log and the signatures are its own, and clang's part may be missing.
+    /// Compiles with clang, and with the vendor's runtime if there is one. The log and the signatures are then the
+    /// vendor's, and a failure of clang only means that the kernels cannot be stepped.
     fn compile(&mut self, build: &Build<'_>) -> Outcome<Compiled> {
         let Program { units, foreign, .. } = build.program;
         let Some(remote) = self.state.device.remote() else {

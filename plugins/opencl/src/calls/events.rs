@@ -43,7 +43,8 @@ calls! { c;
     };
     Status clRetainEvent(event: u64) => c.state.events.retain(event);
     Status clReleaseEvent(event: u64) => {
-        // One that has had a callback stays, since the callback is given its handle.
+        // An event that has had a callback stays, since the callback is given its handle. For an event, `destructors`
+        // only lists those callbacks.
         if c.state.events.release(event)? && c.state.events.object(event)?.destructors.is_empty() {
             c.state.events.all.remove(&event);
         }

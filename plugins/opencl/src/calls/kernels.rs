@@ -22,7 +22,7 @@ pub struct Kernel {
     pub program: u64,
     module: ModuleId,
     signature: Signature,
-    /// As the software device has it, if it has.
+    /// The kernel in clang's PTX. It is `None` if only the vendor's runtime could build the program.
     portable: Option<isa::Kernel>,
     arguments: Vec<Option<Argument>>,
 }

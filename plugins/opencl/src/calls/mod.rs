@@ -75,7 +75,7 @@ pub enum Returns {
     Pointer,
 }
 
-/// What a call that had to wait still waits for, and then returns.
+/// For a call that has had to wait: the operations that it waits for, and the value that it then returns.
 type Finishing = Option<(Vec<OperationId>, u64)>;
 
 pub struct Row {
@@ -175,7 +175,8 @@ impl Cx<'_, '_> {
         Ok(self.call.put_optional(count, items.len() as u32)?)
     }
 
-    /// Names and values, up to the name 0. A null list is empty, and any other keeps its end.
+    /// Reads a list of properties, which ends with the name 0. Returns its names and values, and its bytes with that
+    /// end. A null list has neither.
     fn properties(&self, at: u64) -> Result<(Vec<[u64; 2]>, Vec<u8>)> {
         let mut pairs = Vec::new();
         while at != 0 && self.call.get::<u64>(at + 16 * pairs.len() as u64)? != 0 {

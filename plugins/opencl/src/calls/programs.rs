@@ -14,7 +14,8 @@ use crate::program::{BuildError, Unit};
 use crate::state::{Cx, Result, Stop, ensure};
 use crate::vendor::{self, Source};
 
-/// A binary is its units' sources, so that a program made from one can be stepped too.
+/// Begins a binary that rewarp gives out. That holds the units' sources, so that a program made from it can be stepped
+/// too.
 const BINARY_MAGIC: &[u8] = b"rewarp OpenCL program 1\0";
 
 #[derive(Clone, Default)]

@@ -18,7 +18,7 @@ use crate::state::{Cx, Result, Stop, ensure};
 /// For work that belongs to no queue.
 pub const NO_QUEUE: StreamId = StreamId(0);
 
-/// Out of order, profiling, on the device, and its default there.
+/// The four `CL_QUEUE_` bits: out of order, profiling, on the device, and the default on the device.
 const KNOWN_PROPERTIES: u64 = 0xf;
 
 pub struct Queue {
@@ -54,7 +54,7 @@ impl Queue {
     }
 }
 
-/// What a failed user event needs to end the commands that depend on it.
+/// The wait lists of commands, kept so that a user event which fails can end the commands that depend on it.
 #[derive(Default)]
 pub struct Order {
     waiting: BTreeMap<OperationId, Vec<OperationId>>,

@@ -22,12 +22,14 @@ pub const LAUNCH_VARIABLE: &str = "__rewarp_launch";
 /// Where debug info says that sources lie. The trace holds them under this path.
 const SOURCE_ROOT: &str = "/opencl";
 const VERSIONS: [&str; 5] = ["CL1.0", "CL1.1", "CL1.2", "CL2.0", "CL3.0"];
+/// The release of LLVM whose clang and libclc are used.
 const RELEASE: u32 = 22;
 const LIBCLC: [&str; 3] = ["/usr/lib/clc", "/usr/lib64/clc", "/usr/share/clc"];
 
 const TARGET: &str = "-target nvptx64-nvidia-nvcl -march=sm_75 -Xclang -target-feature -Xclang +ptx78 \
     -fno-dwarf-directory-asm -Wno-linker-warnings -Wno-override-module -Wno-unused-command-line-argument";
-/// Without optimisation, a C99 `inline` function has no definition. Vendors' compilers only warn of mismatched pointers.
+/// clang's options for OpenCL C. `inline` is defined away, since without optimisation a C99 `inline` function has no
+/// definition. Mismatched pointers are only a warning, as with vendors' compilers.
 const LANGUAGE: &str = "-S -x cl -cl-std=CL1.2 -cl-kernel-arg-info -emit-llvm -fgnu89-inline -Dinline= -U__NVPTX__ -U__PTX__ \
     -D__OPENCL_VERSION__=300 -D__IMAGE_SUPPORT__=1 -Wno-duplicate-decl-specifier -Wno-error=incompatible-pointer-types";
 

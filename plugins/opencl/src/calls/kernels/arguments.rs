@@ -8,7 +8,7 @@ use crate::constants::*;
 use crate::program::Argument;
 use crate::state::{Cx, Result, ensure};
 
-/// The size of the largest type.
+/// Each `local` argument is aligned to the size of OpenCL's largest type.
 const LOCAL_ALIGNMENT: u64 = 128;
 
 impl Kernel {
@@ -46,7 +46,7 @@ impl Kernel {
 fn sampler_flags(normalized: bool, addressing: u32, filter: u32) -> u32 {
     const CLK_FILTER_NEAREST: u32 = 0x10;
     const CLK_FILTER_LINEAR: u32 = 0x20;
-    // The addressing modes have the same order in both, and count in twos there.
+    // The `CLK_ADDRESS_` constants have the order of the `CL_ADDRESS_` ones, but count in twos.
     let addressing = 2 * (addressing - CL_ADDRESS_NONE);
     let filter = if filter == CL_FILTER_NEAREST { CLK_FILTER_NEAREST } else { CLK_FILTER_LINEAR };
     u32::from(normalized) | addressing | filter
@@ -109,7 +109,8 @@ impl Cx<'_, '_> {
         }
     }
 
-    /// A vendor's binary need not say what its parameters are. Then the value does, since handles are unlike numbers.
+    /// Reads an argument whose kind a vendor's binary does not give. The value then decides, since handles are unlike
+    /// ordinary numbers.
     fn undescribed_argument(&mut self, size: u64, value: u64) -> Result<Argument> {
         if value == 0 {
             return Ok(Argument::Local(size));

@@ -50,7 +50,8 @@ impl Cx<'_, '_> {
         Ok(group)
     }
 
-    /// Tells the trace of the arguments that are parts of buffers, unless a larger one reaches their starts too.
+    /// Logs the bounds of the arguments that are sub-buffers, so that `check` can find an overrun. One is left out if
+    /// another argument covers its start too.
     fn note_sub_buffers(&mut self, arguments: &[Argument]) -> Result {
         let buffers = arguments.iter().filter_map(|argument| match *argument {
             Argument::Buffer { start, size } => Some(DeviceAddr(start)..DeviceAddr(start + size)),
