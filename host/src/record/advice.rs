@@ -14,18 +14,19 @@ use crate::error::Attempt;
 use crate::layout::{PAGE, RESERVED, overlap, span};
 use crate::sys::{failure, procfs};
 
-/// Gives the result, for a call that the kernel is not to see.
+/// Refuses or rewrites advice that replay could not repeat. Returns the result, if the kernel is not to see the call.
 pub fn prepare_madvise(thread: &Thread, call: &mut Call) -> Option<i64> {
     let [at, len, advice, ..] = call.args;
     let range = span(at, len);
-    // Later advice poisons pages or installs guards, or is too new to be known.
+    // Advice with a higher number poisons pages or installs guards, or is too new to be known.
     if advice as i32 > MADV_COLLAPSE {
         return Some(failure(EINVAL));
     }
     if overlap(&range, &RESERVED) {
         return Some(failure(ENOMEM));
     }
-    // The kernel would free the pages at a time of its own choosing. It takes this advice only for anonymous memory.
+    // `MADV_FREE` would free the pages at a time of the kernel's choosing, so it becomes `MADV_DONTNEED`. It is valid
+    // only for anonymous memory.
     if advice as i32 == MADV_FREE {
         if thread.regions_within(range).iter().any(|region| region.source.backing != Backing::Zeros) {
             return Some(failure(EINVAL));
@@ -36,7 +37,7 @@ pub fn prepare_madvise(thread: &Thread, call: &mut Call) -> Option<i64> {
 }
 
 impl Recorder<'_> {
-    /// The kernel has taken `advice` for all of `range`.
+    /// Logs what `advice` has done to memory, after the kernel has taken it for all of `range`.
     pub fn log_advice(&mut self, thread: &Thread, range: Range<u64>, advice: i32) -> Result<()> {
         match advice {
             MADV_DONTNEED | MADV_DONTNEED_LOCKED => {
@@ -69,8 +70,8 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// The kernel goes through the areas in order, past any holes, up to the first that refuses the advice.
-    /// Giving it again changes nothing, and shows which area that is.
+    /// Logs what a failed `madvise` did before it failed. The kernel goes through the areas in order, past any holes,
+    /// up to the first that refuses. Giving the advice again, area by area, changes nothing and finds that area.
     pub fn log_failed_advice(&mut self, thread: &mut Thread, range: Range<u64>, advice: i32) -> Result<()> {
         if !range.start.is_multiple_of(PAGE) || !range.end.is_multiple_of(PAGE) {
             return Ok(());

@@ -29,11 +29,12 @@ use crate::sys::signal_state::SignalState;
 use crate::translate::Reason;
 use crate::translate::context::{Context, Trust};
 
-/// A process computes for this many ticks in ordinary turns before it first runs aside, and again after a run that did not pay.
+/// A process computes for this many ticks in ordinary turns before it first runs aside, and again after a run aside
+/// that was too short to pay.
 pub const PROBATION: u64 = 10 * TURN;
-/// Guarding more regions would take too long.
+/// The most shared regions with which a process may run aside. Guarding more would take too long.
 const MOST_GUARDED: usize = 64;
-/// While one of these sleeps, the kernel may yet read memory that no argument points to.
+/// Syscalls that take `iovec`s. While one sleeps, the kernel may yet read memory that no argument points to.
 const GATHERING: [i64; 4] = [libc::SYS_writev, libc::SYS_sendmsg, libc::SYS_sendmmsg, libc::SYS_vmsplice];
 
 /// Whether the kernel may touch one of `regions` before the call returns.
@@ -43,7 +44,8 @@ fn may_touch(call: &Call, regions: &[Region]) -> bool {
 }
 
 impl Thread {
-    /// If it is killed, the kernel has to mark that lock, which may lie in guarded memory.
+    /// Whether the thread holds a robust mutex. If the thread is killed, the kernel has to mark that mutex, which may
+    /// lie in guarded memory.
     fn holds_robust_lock(&self) -> bool {
         let Some(head) = process::robust_list(self.tid()) else { return false };
         let mut first = [0; size_of::<u64>()];
@@ -67,7 +69,8 @@ impl Recorder<'_> {
         self.threads.values().any(|other| other.pid != thread.pid && is_busy(other))
     }
 
-    /// `thread` has computed for `ticks` with no stop, to the end of its turn.
+    /// Starts `thread` on a run aside, if that is safe and likely to pay. It has just computed for `ticks` with no
+    /// stop, to the end of its turn.
     pub fn go_aside_if_worthwhile(&mut self, thread: &mut Thread, ticks: u64) -> Result<()> {
         if !self.schedule.allows_aside() || !self.is_another_process_busy(thread) {
             return Ok(());

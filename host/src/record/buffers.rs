@@ -16,7 +16,8 @@ use crate::syscalls::{self, written::written};
 const SHORT_READ_BYTES: u64 = 4 << 20;
 
 impl Call {
-    /// Uses the largest gap in the scratch area. Buffers that are larger still are written in place.
+    /// Moves the call's output buffers to the largest gap in the scratch area. If they do not fit, the kernel writes
+    /// the program's own buffers.
     pub fn use_scratch(&mut self, thread: &Thread) {
         let mut moved = self.move_buffers(thread);
         if moved == Err(Unmoved::NoRoom) && self.shorten_read(thread) {
@@ -80,7 +81,7 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// `call` is left waiting, and the kernel will fill the program's own buffer while other threads run.
+    /// Warns, once, that the kernel will fill the program's own buffer for `call` while other threads can see it.
     pub fn warn_of_visible_buffer(&self, thread: &Thread, call: &Call) {
         static WARNING: Once = Once::new();
         if self.siblings(thread).next().is_some() {

@@ -17,7 +17,7 @@ use crate::sys::{affinity, failure, procfs};
 const UNTRACED: u64 = libc::CLONE_UNTRACED as u64;
 
 impl Recorder<'_> {
-    /// Gives the result, for a call that the kernel is not to see.
+    /// Notes, rewrites or answers a call before it is made. Returns the result, if the kernel is not to see the call.
     pub fn prepare(&mut self, thread: &mut Thread, call: &mut Call) -> Result<Option<i64>> {
         let [first, second, third, ..] = call.args;
         let reaches_reserved = overlap(&span(first, second), &RESERVED);
@@ -27,7 +27,8 @@ impl Recorder<'_> {
                 return self.affinity(thread, call).map(Some);
             }
             libc::SYS_clone => call.args[0] &= !UNTRACED,
-            // The C library then uses `clone`.
+            // The flag cannot be taken out without writing the program's memory. After `ENOSYS`, the C library uses
+            // `clone`.
             libc::SYS_clone3 if thread.space().memory.get::<CloneArgs>(first).flags & UNTRACED != 0 => {
                 return Ok(Some(failure(libc::ENOSYS)));
             }
@@ -67,7 +68,8 @@ impl Recorder<'_> {
         Ok(None)
     }
 
-    /// Only a device has commands of its own that a program cannot do without.
+    /// Answers an `ioctl` that the table lacks with `ENOTTY`. On a device that is not among the ordinary ones it ends
+    /// the recording, since a program cannot do without a device's own commands.
     pub fn unknown_ioctl(&mut self, thread: &mut Thread) -> Result<()> {
         const ORDINARY: [&str; 6] =
             ["/dev/null", "/dev/zero", "/dev/tty", "/dev/pt", "/dev/random", "/dev/urandom"];
@@ -83,7 +85,8 @@ impl Recorder<'_> {
         Err(super::mappings::device_error(&format!("sends ioctl {:#x} to", command as u32), &path))
     }
 
-    /// The program sees the cores that it would have had, while it really stays on one.
+    /// Answers `sched_getaffinity` and `sched_setaffinity`. The program sees the cores that it would have had, while it
+    /// really stays on one.
     fn affinity(&mut self, thread: &mut Thread, call: &Call) -> Result<i64> {
         let [id, len, at, ..] = call.args;
         let mut mask = vec![0; size_of::<libc::cpu_set_t>().min(len as u32 as usize)];

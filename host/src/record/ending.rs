@@ -1,4 +1,4 @@
-//! Threads and processes end.
+//! Logs the end of a thread or a process, with the futex words that the kernel writes as it goes.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -35,7 +35,8 @@ impl Recorder<'_> {
         self.threads.values().filter(|other| other.pid == thread.pid)
     }
 
-    /// Notes the words that the kernel writes as a thread leaves its memory, and the pages that have been touched there.
+    /// Runs before a thread or process ends or execs. It notes in `released` the words that the kernel will write, and
+    /// stores the touched pages of large files while the page table still exists.
     pub fn prepare_to_leave(&mut self, thread: &Thread, leaving: Leaving) {
         self.look_for_visitors(thread);
         if leaving == Leaving::Process || self.heir(thread).is_none() {
@@ -82,7 +83,7 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// The thread has been let into `exit` or `exit_group`.
+    /// Waits for a thread that has begun `exit` or `exit_group` to go, and logs its end.
     pub fn exit(&mut self, thread: &mut Thread, number: i64) -> Result<()> {
         let cause = Cause::Syscall(number as u32);
         let is_last = self.siblings(thread).all(|other| matches!(other.state, State::Zombie));
@@ -104,7 +105,7 @@ impl Recorder<'_> {
         self.log.finish(thread, cause)
     }
 
-    /// `thread` has gone, so something has killed its whole process.
+    /// Logs the end of a process that was killed, which shows by `thread` having gone unasked.
     pub fn killed(&mut self, thread: &mut Thread, status: i32) -> Result<()> {
         self.log.effects.clear();
         thread.report = Some(Status::Gone(status));
@@ -153,8 +154,8 @@ impl Recorder<'_> {
         self.log.finish(thread, cause)
     }
 
-    /// The first process of a pid namespace cannot be reaped before all the others there, which may need their
-    /// parents to run. So this waits only until it has let go of its memory. Returns its status.
+    /// Waits until the first process of a pid namespace has let go of its memory, and returns its status. It cannot be
+    /// reaped before all the others there, which may need their parents to run.
     fn await_namespace_init(&mut self, pid: i32, threads: &[&mut Thread]) -> i32 {
         let mut known_status = 0;
         for thread in threads {
@@ -189,7 +190,7 @@ impl Recorder<'_> {
     }
 }
 
-/// Returns the status of the last.
+/// Waits for each of `threads` to go, and returns the exit status of the last.
 fn reap_in_order(threads: &mut [&mut Thread]) -> i32 {
     let mut status = 0;
     for thread in threads {

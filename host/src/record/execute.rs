@@ -1,4 +1,4 @@
-//! Gives one thread its turn.
+//! Gives one thread its turn: runs its translated code, and acts on each stop, until its budget of ticks is spent.
 
 use libc::user_regs_struct;
 use rewarp_schema::host::{Cause, Effect};
@@ -24,11 +24,11 @@ const FAST_SYSCALL_COST: u64 = 500;
 
 /// How a run of translated code ended.
 enum Halt {
-    /// With the program's own registers.
+    /// The thread has taken an exit. The registers are the program's own.
     Exit(user_regs_struct, Exit),
     /// The thread stands at the delivery of this signal, and at a known moment.
     Signal(user_regs_struct, i32),
-    /// By job control, before it had moved.
+    /// Job control has stopped the thread before it had moved.
     Stopped,
     /// A run aside has met a fault, which is dropped. The thread is on the instruction.
     Guard(user_regs_struct),
@@ -46,7 +46,7 @@ pub struct Run {
 }
 
 impl Thread {
-    /// The thread was found in the way of a job-control stop.
+    /// Leaves the thread in the job-control stop in which it was found, until `SIGCONT`.
     pub fn stop(&mut self) -> Result<()> {
         self.state = State::Stopped;
         self.save_vectors();
@@ -55,7 +55,7 @@ impl Thread {
 }
 
 impl Recorder<'_> {
-    /// `budget` is the turn's length, in ticks.
+    /// Runs `thread` until it waits, ends, gives way, or has used `budget` ticks.
     pub fn turn(&mut self, thread: &mut Thread, mut budget: u64) -> Result<()> {
         thread.attach_memory();
         self.act_on_report(thread)?;
@@ -142,6 +142,7 @@ impl Recorder<'_> {
         }
     }
 
+    /// Logs the CPU features that the thread's next instruction is the first in the recording to need.
     fn note_first_use(&mut self, thread: &Thread) {
         let first = self.unused.take(&thread.space().source().instruction(thread.registers.rip));
         self.log.needs.extend(first.feature_names().map(Effect::Feature));
@@ -150,7 +151,8 @@ impl Recorder<'_> {
         }
     }
 
-    /// `from` is the exit by which the thread has just stopped, if it is only to be linked.
+    /// Sends the thread into translated code, without waiting for it. `from` is the exit by which it has just stopped,
+    /// if that exit is only to be linked.
     pub fn begin_run(
         &mut self,
         thread: &mut Thread,
@@ -258,6 +260,7 @@ impl Run {
     }
 }
 
+/// The error for a thread that stopped somewhere that translated code cannot explain.
 pub fn escaped() -> Error {
     Error::Unsupported(
         "the program has left its translated code, by a trap flag, a vsyscall, a read-only stack or a write to rewarp's memory, and cannot be recorded".into(),

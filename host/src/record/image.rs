@@ -50,6 +50,7 @@ pub fn stack_extent(thread: &Thread, stack: Range<u64>) -> Range<u64> {
 }
 
 impl Recorder<'_> {
+    /// Logs the first event, for the first process, which stands at the end of its `execve`.
     pub fn start(&mut self, mut tracee: Tracee) -> Result<()> {
         let pid = tracee.tid;
         let image = self.take_over(&mut tracee).inspect_err(|_| process::kill_and_reap(pid))?;
@@ -146,7 +147,8 @@ fn refuse_setuid(path: &Path, about: &Metadata) -> Result<()> {
     Ok(())
 }
 
-/// Without the vDSO, libraries make real syscalls for the time. Returns the auxiliary vector as it then is.
+/// Takes the vDSO out of the auxiliary vector, so that libraries make real syscalls for the time. Returns the vector as
+/// it then is.
 fn hide_vdso(memory: &Memory, stack: u64) -> Result<Vec<u8>> {
     const WORD: u64 = size_of::<u64>() as u64;
     // The stack holds `argc`, the arguments and a null, the environment and a null, and then the vector.

@@ -28,7 +28,7 @@ enum Reach {
     AsAnyProcess,
 }
 
-/// `target` is the first argument of the `kill`.
+/// How a `kill` whose first argument is `target` reaches the recorder, if it does.
 fn reach_of(thread: &Thread, target: i32) -> Option<Reach> {
     let group = getpgrp();
     // In a pid namespace of its own, a program has no id for the recorder or for its group.
@@ -42,7 +42,7 @@ fn reach_of(thread: &Thread, target: i32) -> Option<Reach> {
     }
 }
 
-/// If so, the recorder can signal just those processes that the program can.
+/// Whether `thread` has the recorder's user ids. If so, the recorder can signal the same processes as the program.
 fn has_recorders_user(thread: &Thread) -> bool {
     match (Fields::read(thread.tid(), "status"), Fields::read(Pid::this().as_raw(), "status")) {
         (Ok(its), Ok(own)) => its.words("Uid").eq(own.words("Uid")),
@@ -62,7 +62,8 @@ pub fn signal_sent(number: i64, args: [u64; 6]) -> Option<i32> {
 }
 
 impl Recorder<'_> {
-    /// Gives the result, for a call that the kernel is not to see.
+    /// Keeps a `kill` from ending the recorder, as far as can be. Returns the result, if the kernel is not to see the
+    /// call.
     pub fn prepare_kill(&mut self, thread: &Thread, call: &mut Call) -> Result<Option<i64>> {
         let target = call.args[0] as i32;
         let signal = call.args[1] as i32;
@@ -94,6 +95,7 @@ impl Recorder<'_> {
                 Ok(None)
             }
             Reach::AsGroupMember | Reach::AsAnyProcess => {
+                // This will kill the recorder too, so the trace is written out first.
                 self.touched.commit();
                 self.log.trace.flush()?;
                 Ok(None)

@@ -22,9 +22,9 @@ pub struct Log<'a> {
     pub trace: &'a mut TraceWriter,
     pub ticks: Ticks,
     pub effects: Vec<Effect>,
-    /// What the code since the last event has been the first to need of the CPU.
+    /// The CPU features that the code since the last event has been the first to need.
     pub needs: Vec<Effect>,
-    /// The same for all the code before that.
+    /// The features that all earlier code has needed. Each keyframe repeats them.
     pub needs_so_far: Vec<Effect>,
 }
 
@@ -44,7 +44,7 @@ impl<'a> Log<'a> {
         self.effects.push(Effect::Select(Tid(tid)));
     }
 
-    /// Something that has happened to `memory`.
+    /// Logs an effect on `memory`, and brings the recorder's own map of that memory up to date.
     pub fn effect(&mut self, memory: &MemoryRef, effect: Effect) {
         let memory = &mut *memory.borrow_mut();
         let has_partial = |regions: &Regions| remapped_by(&effect).any(|range| regions.has_partial(range));
@@ -83,7 +83,7 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    /// What `range` holds now, as far as the program has memory there.
+    /// Logs what `range` holds now, as far as the program has memory there.
     pub fn memory(&mut self, memory: &MemoryRef, range: Range<u64>) -> Result<()> {
         let len = memory.borrow().space.regions.mapped(range.clone());
         let read = |at, into: &mut [u8]| memory.borrow().space.memory.read_some(at, into);
@@ -119,7 +119,7 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    /// The name that thread `tid` has now.
+    /// Logs the name that thread `tid` has now.
     pub fn name(&mut self, tid: i32) {
         self.effects.push(Effect::Name(procfs::thread_name(tid)));
     }
@@ -132,12 +132,14 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
+    /// Writes the effects so far as one event, at the moment where `thread` stands.
     pub fn finish(&mut self, thread: &mut Thread, cause: Cause) -> Result<()> {
         thread.moved = false;
         thread.last_event_pc = thread.registers.rip;
         self.write(thread.tid(), &thread.registers, cause)
     }
 
+    /// Writes a pause, an event that only marks how far `thread` has run, if it has run since its last event.
     pub fn pause_if_moved(&mut self, thread: &mut Thread) -> Result<()> {
         if thread.moved { self.finish(thread, Cause::Pause) } else { Ok(()) }
     }

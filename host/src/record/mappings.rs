@@ -39,7 +39,7 @@ impl Thread {
 }
 
 impl Recorder<'_> {
-    /// Gives the result, for a call that the kernel is not to see.
+    /// Refuses an `mmap` that replay could not repeat. Returns the result, if the kernel is not to see the call.
     pub fn prepare_mmap(&mut self, thread: &Thread, call: &Call) -> Result<Option<i64>> {
         let [at, len, _, flags, fd, _] = call.args;
         let flags = flags as i32;
@@ -74,7 +74,7 @@ impl Recorder<'_> {
         Ok(0)
     }
 
-    /// `call` has succeeded.
+    /// Logs what a successful `call` has done to the memory map.
     pub fn complete_mapping(&mut self, thread: &mut Thread, call: &Call, result: u64) -> Result<()> {
         let [at, len, ..] = call.args;
         let range = span(at, whole_pages(len));
@@ -99,7 +99,7 @@ impl Recorder<'_> {
         }
     }
 
-    /// `call` has failed, perhaps after part of its work. The kernel's map tells how far it got.
+    /// Logs what a failed `call` did to the memory map before it failed. The kernel's map tells how far it got.
     pub fn complete_failed_mapping(&mut self, thread: &mut Thread, call: &Call) -> Result<()> {
         let [at, len, _, flags, ..] = call.args;
         let range = span(at, whole_pages(len));
@@ -141,7 +141,7 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// The kernel may have faulted in `range` for writing, which copies the pages of a private mapping.
+    /// Logs the private copies of pages that the kernel may have made in `range`, by faulting it in for writing.
     pub fn log_populated(&mut self, thread: &Thread, range: Range<u64>) -> Result<()> {
         let pages = crate::layout::page_of(range.start)..whole_pages(range.end);
         for region in thread.regions_within(pages) {

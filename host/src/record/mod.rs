@@ -55,14 +55,14 @@ pub use crate::trap::{TRAP_BYTES, TrapId, trap_at, trap_code};
 struct Recorder<'a> {
     log: log::Log<'a>,
     runtime: &'a mut dyn Runtime,
-    /// Of all processes but those that have run aside.
+    /// The context that all processes share, but for those that have run aside.
     context: Rc<Context>,
     caches: Caches,
     mode: Mode,
     processor: Processor,
-    /// What the trace has yet to list.
+    /// The CPU features that the program has not used yet. The trace lists each at its first use.
     unused: Needs,
-    /// All but the one whose turn it is.
+    /// Every thread, by its id, except the thread whose turn it is.
     threads: BTreeMap<i32, Thread>,
     /// Threads that have ended for the trace, but not yet for the kernel.
     unreaped: Vec<Tracee>,

@@ -19,6 +19,7 @@ use crate::sys::descriptors;
 use crate::sys::written::WriteTracker;
 use crate::{Error, Registers, Result};
 
+/// A stopped thread, as the runtime sees it.
 pub(super) struct Stopped<'a, 'trace> {
     thread: &'a mut Thread,
     log: &'a mut Log<'trace>,
@@ -26,7 +27,8 @@ pub(super) struct Stopped<'a, 'trace> {
     registers: user_regs_struct,
     /// The word to which the thread's `rsp` pointed at the trap, while it is known without a syscall.
     stack_top: Option<[u8; 8]>,
-    /// Elsewhere it may be in a syscall, or about to take a signal.
+    /// Whether the thread is at a trap. Otherwise it may be in a syscall or about to take a signal, and a syscall that
+    /// is injected would lose that state.
     is_at_trap: bool,
     /// Its process is about to lose its memory. A syscall that is injected now would take the place of that.
     is_leaving: bool,
@@ -45,6 +47,7 @@ impl Recorder<'_> {
         self.runtime.finish_work(&mut program).map_err(|error| Error::Unsupported(error.0))
     }
 
+    /// Tells the runtime that the process's memory has gone, once it has logged the work that will never run.
     pub fn end_address_space(&mut self, thread: &mut Thread) -> Result<()> {
         let mut program = Stopped::new(thread, &mut self.log, &self.streams);
         let result = self.runtime.give_up_work(&mut program);
@@ -52,6 +55,7 @@ impl Recorder<'_> {
         result.map_err(|error| Error::Unsupported(error.0))
     }
 
+    /// Hands the call at which `thread` stands to the runtime, and logs what that does as one event.
     pub fn trap(&mut self, thread: &mut Thread, id: u32) -> Result<()> {
         let stack_top = thread.context().get(STACK_TOP);
         let mut program = Stopped::new(thread, &mut self.log, &self.streams);
@@ -87,7 +91,8 @@ impl<'a, 'trace> Stopped<'a, 'trace> {
         span(self.thread.registers.rsp, size_of::<u64>() as u64)
     }
 
-    /// The kernel lets a tracer at memory that the program itself cannot touch, such as the device's window.
+    /// Fails unless the program itself could touch these bytes. The kernel would let a tracer at any mapped memory,
+    /// such as the addresses that are set aside for the device.
     fn check_accessible(&self, at: HostAddr, len: usize) -> Result<()> {
         match self.thread.space().regions.accessible(span(at.0, len as u64)) {
             all if all == len as u64 => Ok(()),
@@ -95,8 +100,8 @@ impl<'a, 'trace> Stopped<'a, 'trace> {
         }
     }
 
-    /// Reads from the file what the program has mapped of a large one, and has not changed. A read of the memory would
-    /// touch the pages, and put them in the trace, though replay has no runtime that needs them.
+    /// Reads from the file itself, if the bytes lie in an unchanged, read-only mapping of a large file. Reading the
+    /// memory would touch the pages and so put them in the trace, though replay has no runtime that needs them.
     fn read_large_file(&self, at: HostAddr, buffer: &mut [u8]) -> Option<()> {
         let wanted = span(at.0, buffer.len() as u64);
         let region = self.thread.space().regions.at(at.0)?;

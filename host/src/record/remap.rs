@@ -20,7 +20,7 @@ struct Remap {
     from: Range<u64>,
     new_len: u64,
     flags: i32,
-    /// With `MREMAP_FIXED`.
+    /// The new address, which counts only with `MREMAP_FIXED`.
     target: u64,
 }
 
@@ -43,7 +43,7 @@ pub fn check_mremap(call: &Call) -> Result<()> {
 }
 
 impl Recorder<'_> {
-    /// The call has succeeded, and the memory now starts at `to`.
+    /// Logs a successful `mremap`, after which the memory starts at `to`.
     pub fn log_mremap(&mut self, thread: &Thread, call: &Call, to: u64) -> Result<()> {
         let remap = Remap::of(call);
         let at = remap.from.start;
@@ -80,7 +80,7 @@ impl Recorder<'_> {
         self.log_populated(thread, added)
     }
 
-    /// Before it failed, the call may have cleared its target, cut its range short, or moved some of its areas.
+    /// Logs what a failed `mremap` has done. It may have cleared its target, cut its range short, or moved some areas.
     pub fn log_failed_mremap(&mut self, thread: &Thread, call: &Call) -> Result<()> {
         let remap = Remap::of(call);
         if remap.flags & MREMAP_FIXED == 0 {
@@ -99,8 +99,9 @@ impl Recorder<'_> {
         self.log_vanished(thread, remap.from, |_| true)
     }
 
-    /// With `MREMAP_DONTUNMAP` an area that has moved leaves its twin behind. Wherever the target looks like the source,
-    /// both are logged as they are now. The last area cannot have moved, or the call would not have failed.
+    /// Logs the areas that a failed `MREMAP_DONTUNMAP` may have moved. Such an area stays mapped at its source too, so
+    /// wherever the target looks like the source, both are logged as they are now. The last area cannot have moved, or
+    /// the call would not have failed.
     fn log_possible_moves(&mut self, thread: &Thread, remap: &Remap) -> Result<()> {
         let areas = |range: &Range<u64>| {
             procfs::areas_within(thread.tid(), range).to("read the program's memory map")

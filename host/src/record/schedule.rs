@@ -19,7 +19,8 @@ pub const LONG_TURN: u64 = 16 * TURN;
 const CHAOS_MAGNITUDES: u64 = 17;
 /// A turn that ends in a spin after fewer ticks than this has only looked at a flag.
 const IDLE_TICKS: u64 = 16;
-/// After this many such turns for each thread, all spin for something else, such as a timeout, and are left to.
+/// After this many idle turns for each thread, all threads must be spinning for something else, such as a timeout. A
+/// `pause` then no longer ends a turn.
 const IDLE_TURNS: usize = 2;
 /// How long to sleep where nothing can be waited for.
 pub const RETRY: Duration = Duration::from_micros(200);
@@ -43,7 +44,7 @@ pub struct Schedule {
     rest: Option<Rest>,
 }
 
-/// Something waits until no thread runs aside.
+/// A wait until no thread runs aside, as before a keyframe or a syscall that reaches another process.
 struct Rest {
     /// The thread that is to run then.
     next: Option<i32>,
@@ -79,7 +80,7 @@ impl Schedule {
         others > 0 && self.idle_turns < IDLE_TURNS * (others + 1)
     }
 
-    /// A turn ends in a spin, after this many ticks.
+    /// Notes that the present turn ends in a spin, after this many ticks.
     pub fn note_spinning(&mut self, ticks: u64) {
         self.is_idle = ticks < IDLE_TICKS;
     }
@@ -99,6 +100,7 @@ impl Schedule {
         Some(mixed ^ mixed >> 31)
     }
 
+    /// The budget of the next turn. It grows with the ticks since the last disturbance, or is random under `--chaos`.
     fn turn_length(&mut self, is_alone: bool, now: Ticks) -> u64 {
         match self.random() {
             // Each order of magnitude is equally likely.
@@ -110,7 +112,7 @@ impl Schedule {
         }
     }
 
-    /// Without `--chaos`, the thread that has waited longest.
+    /// Picks the thread that has waited longest, or under `--chaos` a random one.
     fn pick(&mut self, candidates: &[&Thread]) -> Option<i32> {
         let picked = match self.random() {
             Some(random) => candidates.get((random as usize).checked_rem(candidates.len())?),
@@ -148,7 +150,7 @@ impl Recorder<'_> {
         self.turn(thread, budget)
     }
 
-    /// An error that comes only from the thread's being killed is none.
+    /// Passes on a turn's error, unless it came only from the thread's being killed.
     fn turn_failed(&mut self, thread: &mut Thread, error: Error) -> Result<()> {
         self.log.effects.clear();
         if matches!(error, Error::System { .. } | Error::BadAddress(_)) && thread.tracee.is_dying() {
@@ -163,6 +165,7 @@ impl Recorder<'_> {
         Err(error)
     }
 
+    /// The thread whose turn comes next. If none can run, this waits for the kernel to report on one, and gives `None`.
     fn next_thread(&mut self) -> Option<i32> {
         if self.outcome.is_some() && Forwarding::linger_for(self.threads.values().next()?.pid) {
             self.touched.scan_all();

@@ -50,7 +50,8 @@ impl Thread {
 }
 
 impl Recorder<'_> {
-    /// A signal has come in the middle of translated code. Once it is blocked, the kernel queues it again.
+    /// Holds back a signal that has come in the middle of translated code, until the thread takes an exit. The signal
+    /// is blocked and then passed on, which makes the kernel queue it again.
     pub fn hold_back(&mut self, thread: &mut Thread, signal: i32, held: &mut Option<Held>) -> Result<()> {
         let mask = thread.tracee.signal_mask().to("read a signal mask")?;
         let held = held.get_or_insert(Held { own_mask: mask, stop: false });
@@ -80,7 +81,8 @@ impl Recorder<'_> {
         }
     }
 
-    /// The thread stands at the delivery of `signal`. A handler's frame will hold `saved`.
+    /// Delivers `signal`, at whose delivery the thread stands, and logs the result. A handler's frame will hold
+    /// `saved`.
     pub fn deliver(&mut self, thread: &mut Thread, signal: i32, saved: user_regs_struct) -> Result<()> {
         self.schedule.disturbed = self.log.ticks;
         thread.forget_vectors();
@@ -90,7 +92,7 @@ impl Recorder<'_> {
             return Ok(());
         }
         match thread.disposition(signal).to("read signal handlers")? {
-            // Untraced, it would die of that.
+            // The first process of a pid namespace has faulted. It would die of that if it were not traced.
             Disposition::Ignore
                 if thread.tracee.is_fault(signal).to("read a signal")? && thread.is_namespace_init() =>
             {
@@ -134,7 +136,8 @@ impl Recorder<'_> {
         self.log.finish_with(thread, cause, user_regs_struct { orig_rax: NO_SYSCALL, ..handler })
     }
 
-    /// The kernel may drop the signal, so the thread is given a harmless way to come back.
+    /// Delivers a signal that stops the job. The kernel may drop it, so the thread is aimed at the doorbell, where it
+    /// stops again without running any of the program.
     fn deliver_stop(&mut self, thread: &mut Thread, signal: i32) -> Result<()> {
         thread.tracee.ring(signal).to("deliver a signal")?;
         match thread.tracee.wait().to("wait for the program")? {
@@ -160,7 +163,7 @@ fn step_into_signal(thread: &mut Thread, signal: i32, saved: user_regs_struct) -
 
 /// The first process of a pid namespace dies of a fault only if it is not traced. So it is let go, to fault again.
 fn fault_untraced(thread: &mut Thread, signal: i32) -> std::io::Result<()> {
-    // A `SIGSEGV` need not have come from the instruction, so that one is made sure of.
+    // A `SIGSEGV` need not have come from the instruction, so a jump to address 0 makes sure of another.
     let rip = if signal == libc::SIGSEGV { 0 } else { thread.registers.rip };
     thread.tracee.set_registers(user_regs_struct { rip, ..thread.registers })?;
     thread.tracee.detach()?;

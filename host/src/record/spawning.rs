@@ -1,4 +1,4 @@
-//! Threads and processes begin, and run other programs.
+//! Logs `clone`, `fork` and `execve`: new threads, new processes and new programs.
 
 use std::rc::Rc;
 
@@ -54,7 +54,7 @@ fn forked_memory(parent: &Thread, child: i32, touched: &Touched) -> Result<Memor
 }
 
 impl Recorder<'_> {
-    /// `parent` is in the middle of a `clone`, whose child now exists.
+    /// Adds the child of a `clone`, and logs its start. `parent` is still in the middle of that call.
     pub fn spawned(&mut self, parent: &mut Thread, call: &Call) -> Result<()> {
         let clone = clone_args(parent, call);
         let has = |flag: i32| clone.flags & flag as u64 != 0;
@@ -110,7 +110,8 @@ impl Recorder<'_> {
         self.log.finish(parent, Cause::Pause)
     }
 
-    /// An `execve` ends only once the other threads are reaped, and is then reported under the leader's id.
+    /// Waits for the thread's `execve`. That ends only once the other threads are reaped, and is then reported under
+    /// the leader's id.
     pub fn await_exec(&mut self, thread: &mut Thread) -> Result<Status> {
         if self.siblings(thread).next().is_none() {
             return thread.tracee.wait().to("wait for the program");
@@ -129,7 +130,7 @@ impl Recorder<'_> {
         }
     }
 
-    /// The syscall `number` has given the process of `thread` another program.
+    /// Takes over and logs the new program that the syscall `number` has given the process of `thread`.
     pub fn exec(&mut self, thread: &mut Thread, number: i64) -> Result<()> {
         let old_tid = thread.tid();
         self.threads.retain(|_, other| other.pid != thread.pid);

@@ -42,7 +42,8 @@ impl Streams {
         if stream == STDERR_FILENO { self.stderr } else { self.stdout }
     }
 
-    /// Which of the two a descriptor of the program leads to.
+    /// The recording's stream to which the program's `fd` leads, if any: 1 for standard output, or 2 for standard
+    /// error.
     pub fn of(&self, thread: &Thread, fd: u64) -> Option<i32> {
         match self.destination(thread, fd) {
             Destination::Stream(stream) => Some(stream),
@@ -76,7 +77,7 @@ pub enum Destination {
 }
 
 impl Recorder<'_> {
-    /// `call` has written `count` bytes to `stream`.
+    /// Logs the `count` bytes that `call` has written to `stream`.
     pub fn log_output(&mut self, thread: &Thread, call: &Call, stream: i32, count: u64) -> Result<()> {
         let [first, second, third, ..] = call.args;
         let memory = &thread.space().memory;
@@ -98,8 +99,8 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// The kernel has copied `count` bytes from the descriptor `source`, up to the offset at `pointer` or else
-    /// up to its position.
+    /// Stores output that the kernel has copied from the descriptor `source`, and that so was never in memory. The
+    /// `count` bytes end at the offset behind `pointer`, or if that is null at the descriptor's position.
     fn log_copied_output(
         &mut self,
         thread: &Thread,

@@ -42,7 +42,7 @@ const PATIENCE: Duration = Duration::from_millis(50);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Overlap {
     Never,
-    /// It writes to buffers that they can see.
+    /// Only while the call sleeps, since it writes to buffers that other threads can see.
     WhileAsleep,
     WhileAsleepOrSlow,
 }
@@ -60,7 +60,7 @@ pub struct Call {
 }
 
 impl Recorder<'_> {
-    /// The thread stands at a `syscall` instruction.
+    /// Makes or answers the call of the `syscall` instruction at which the thread stands, and logs it.
     pub fn syscall(&mut self, thread: &mut Thread) -> Result<()> {
         let number = thread.registers.rax as u32;
         let Some(row) = syscalls::lookup(number) else { return self.fail(thread, libc::ENOSYS) };
@@ -162,7 +162,7 @@ impl Recorder<'_> {
         }
     }
 
-    /// `None` if the call waits, and other threads should run.
+    /// Waits for the kernel's next report on the call. `None` if the call waits, and other threads should run.
     fn await_syscall(&mut self, thread: &mut Thread, call: &Call) -> Result<Option<Status>> {
         if let Some(status) = thread.report.take() {
             return Ok(Some(status));
@@ -221,7 +221,7 @@ impl Recorder<'_> {
         self.deliver(thread, signal, saved)
     }
 
-    /// The call has returned, and left the registers `real`.
+    /// Logs a call that has returned, and has left the registers `real`.
     fn complete(&mut self, thread: &mut Thread, call: &Call, real: user_regs_struct) -> Result<()> {
         // With a bad frame, it returns like any other call.
         if call.number == libc::SYS_rt_sigreturn && real.rip != DOORBELL + SYSCALL_BYTES {

@@ -27,7 +27,7 @@ pub struct AddressSpace {
     pub context: Rc<Context>,
     /// The ticks that it has yet to compute in ordinary turns, before it may run aside.
     pub probation: u64,
-    /// The regions to which it has no access while it does.
+    /// The shared regions to which it has no access while it runs aside.
     pub guarded: Vec<Region>,
     /// The count of lone segments at which the entries of its data files were last cleared.
     pub untouched_after: u64,
@@ -36,7 +36,8 @@ pub struct AddressSpace {
     pub has_fork_advice: bool,
     /// The parts of the scratch area that waiting syscalls hold.
     pub scratch: RangeSet<u64>,
-    /// What the program has set. The real flag would lock the recorder out of `/proc`.
+    /// The flag that the program has set by `PR_SET_DUMPABLE`. Clearing the real one would lock the recorder out of
+    /// `/proc`.
     pub dumpable: bool,
     /// It is opened when the runtime first asks, and is `None` if the kernel refuses.
     pub write_tracker: OnceCell<Option<WriteTracker>>,
@@ -54,7 +55,7 @@ pub enum State {
     InSyscall(Box<Call>),
     /// It runs beside the thread whose turn it is. See [`super::aside`].
     Aside(Box<Run>),
-    /// By job control.
+    /// Job control has stopped it.
     Stopped,
     /// It has been killed, and the kernel has yet to say so.
     Dying,
@@ -68,9 +69,9 @@ pub struct Thread {
     pub pid: i32,
     pub memory: MemoryRef,
     pub slow_fds: Rc<RefCell<SlowFds>>,
-    /// At the last moment that is known. In a syscall, that is just before it.
+    /// The program's registers at the last moment that is known. In a syscall, that is just before it.
     pub registers: user_regs_struct,
-    /// As they were when it last went where `ptrace` cannot read them.
+    /// The vector registers, saved before the thread went into a wait, where `ptrace` cannot read them.
     saved_vectors: Option<Vec<u8>>,
     pub image: Rc<Image>,
     pub last_event_pc: u64,
@@ -79,12 +80,12 @@ pub struct Thread {
     pub report: Option<Status>,
     /// It has run since its last event.
     pub moved: bool,
-    /// The count of turns after its last, or when it began.
+    /// The schedule's count of turns when this thread's last turn ended, or when the thread began.
     pub last_turn: u64,
     /// The word that the kernel clears when the thread ends.
     pub clear_tid: u64,
     pub robust_list: u64,
-    /// What the program has asked for. The thread really stays on the supervisor's core.
+    /// The cores that the program has asked for. The thread really stays on the supervisor's core.
     pub affinity: Option<Vec<u8>>,
 }
 
@@ -125,7 +126,7 @@ impl Thread {
         self.has_work() || matches!(self.state, State::AtTrap)
     }
 
-    /// It may be about to wait, while others have their turns.
+    /// Saves the vector registers before the thread may wait, since a keyframe may need them meanwhile.
     pub fn save_vectors(&mut self) {
         self.saved_vectors = self.tracee.vectors().ok();
     }
@@ -172,7 +173,7 @@ impl Thread {
         fs::metadata(self.fd_path(fd)).ok().map(|about| FileId::of(&about))
     }
 
-    /// The link in `/proc` has the permissions with which the file was opened.
+    /// Whether `fd` is open for writing. Its link in `/proc` has the permissions with which the file was opened.
     pub fn fd_can_write(&self, fd: u64) -> bool {
         fs::symlink_metadata(self.fd_path(fd)).is_ok_and(|link| !link.permissions().readonly())
     }
@@ -199,7 +200,7 @@ pub struct RegionOf {
 }
 
 impl Recorder<'_> {
-    /// `current` is the thread whose turn it is.
+    /// All threads that are alive. `current` is the thread whose turn it is, which `threads` lacks.
     pub fn living<'a>(&'a self, current: &'a Thread) -> impl Iterator<Item = &'a Thread> {
         [current].into_iter().chain(self.threads.values()).filter(|thread| thread.is_alive())
     }

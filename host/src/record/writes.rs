@@ -18,7 +18,7 @@ use crate::syscalls::written::vector_data;
 const AT_POSITION: u64 = u64::MAX;
 
 impl Recorder<'_> {
-    /// `call` has succeeded.
+    /// Logs what a successful `call` has written to the output, a mapped file, or a process's memory.
     pub fn complete_write(&mut self, thread: &Thread, call: &Call, result: u64) -> Result<()> {
         let truncates = |flags: u64| flags as i32 & libc::O_TRUNC != 0;
         match (call.number, call.args) {
@@ -72,7 +72,7 @@ impl Recorder<'_> {
         }
     }
 
-    /// `call` has written `count` bytes to `fd`, at `offset`.
+    /// Logs the `count` bytes that `call` has written to `fd` at `offset`, if replay shows them anywhere.
     fn log_write(&mut self, thread: &Thread, call: &Call, fd: u64, offset: u64, count: u64) -> Result<()> {
         let offsets = || match offset {
             AT_POSITION => span(thread.fd_position(fd).unwrap_or(0).saturating_sub(count), count),
@@ -117,7 +117,8 @@ impl Recorder<'_> {
         if is_recorders_proc { Some(id) } else { self.outer_id(thread, id) }
     }
 
-    /// `thread` has written the memory of thread `tid`, which may be outside the recording.
+    /// Logs `range` of the memory of thread `tid`, which `thread` has written. A thread outside the recording is
+    /// ignored.
     fn log_poke(&mut self, thread: &Thread, tid: i32, range: Range<u64>) -> Result<()> {
         let Some(target) = self.living(thread).find(|other| other.tid() == tid || other.pid == tid) else {
             return Ok(());

@@ -1,4 +1,4 @@
-//! The commands of the syscalls that have many.
+//! The commands of `ioctl`, `fcntl` and the other syscalls whose work depends on a command number.
 //!
 //! The kernel never sees a command that is not here, since nothing says what it would write. The program gets the error
 //! that an older kernel would give. Only an unknown `ioctl` on a device ends the recording.
@@ -15,13 +15,14 @@ use crate::sys::abi::{FsXattr, MtGet, OwnerEx, ShmLimits, ShmUsage, Termio, Term
 const SEMMSL: usize = 32000;
 /// The bytes of a thread's name.
 const TASK_COMM_LEN: usize = 16;
-/// Leaves out `IPC_64`.
+/// Masks off the flag `IPC_64`, which is no part of a System V command.
 const IPC_COMMAND_MASK: u32 = 0xff;
 
 /// The commands of `ioctl` and `fcntl` that need no stop, on a descriptor that is known not to wait.
 pub const FAST: &[&str] = &["TCGETS", "FIOCLEX", "FICLONE", "F_GETFD", "F_SETFD", "F_GETFL"];
 
-/// A row is `NUMBER NAME, writes OUTPUT;`. In the rows, a parameter's name stands for its place.
+/// Declares one syscall's commands. The mask after `under` picks the command's bits from its argument. A row is `NUMBER
+/// NAME, writes OUTPUT;`, in which a parameter's name stands for its place.
 macro_rules! commands {
     ($table:ident($($parameter:ident),*) under $mask:path: $($number:literal $name:ident $(, writes $output:expr)?;)*) => {
         #[allow(unused_variables)]

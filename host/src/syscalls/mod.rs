@@ -70,10 +70,11 @@ impl Commands {
 /// A syscall that may need no stop.
 pub struct FastCall {
     pub syscall: Syscall,
-    /// The command that its second argument must hold, if that decides it.
+    /// For `ioctl` and `fcntl`: the command that the second argument must hold for the call to be fast.
     pub command: Option<u32>,
 }
 
+/// Every syscall, and every command of one, that the fast path may make.
 pub fn fast_calls() -> Vec<FastCall> {
     let mut calls = Vec::new();
     for &syscall in TABLE {

@@ -25,7 +25,8 @@ pub enum Extent {
     Returned {
         room: Arg,
         item: u64,
-        /// The most bytes past those that it writes even on the fast path, if it then meets a bad address.
+        /// How many more bytes the kernel may have written than the result counts, if it stopped at a bad address. Only
+        /// the fast path uses this.
         overrun: u64,
     },
     /// A header, and `count` items.
@@ -78,7 +79,8 @@ pub const fn returned<T>(pointer: Arg, room: Arg) -> Output {
     Output { pointer, extent: Extent::Returned { room, item: size::<T>(), overrun: 0 } }
 }
 
-/// A folder's entries. The kernel writes one field by field, and does not count one that it could not finish.
+/// The buffer of `getdents`. The kernel writes each entry field by field, and does not count an entry that it could not
+/// finish.
 pub const fn entries(pointer: Arg, room: Arg) -> Output {
     Output { pointer, extent: Extent::Returned { room, item: 1, overrun: size::<libc::dirent64>() } }
 }

@@ -18,7 +18,7 @@ const ALIGNMENT: u64 = 16;
 
 struct Buffer {
     scratch: Range<u64>,
-    /// The address of the program's own.
+    /// The address of the program's own buffer, to which the scratch buffer is copied back.
     origin: u64,
 }
 
@@ -74,7 +74,8 @@ impl Scratch {
         Some(start..end.next_multiple_of(ALIGNMENT))
     }
 
-    /// The part of `range` that lies in the buffer in which it starts, and where that belongs.
+    /// Finds the scratch buffer in which `range` starts. Returns the part of `range` in that buffer, and the program's
+    /// address to which that part is to be copied.
     pub fn origin(&self, range: Range<u64>) -> Option<(Range<u64>, u64)> {
         let Buffer { scratch, origin } = self.buffers.iter().find(|it| it.scratch.contains(&range.start))?;
         Some((range.start..range.end.min(scratch.end), origin + (range.start - scratch.start)))
@@ -90,6 +91,7 @@ struct Mover<'a> {
 
 /// Each method returns the address that the kernel is to get in place of `origin`.
 impl Mover<'_> {
+    /// Takes `len` bytes of the scratch area, for a buffer that the kernel only writes.
     fn reserve(&mut self, origin: u64, len: u64) -> Result<u64, Unmoved> {
         if origin == 0 || len == 0 {
             return Ok(origin);
@@ -107,7 +109,7 @@ impl Mover<'_> {
         Ok(at)
     }
 
-    /// For a buffer that the kernel reads too.
+    /// Like `reserve`, but copies the program's bytes in, for a buffer that the kernel reads too.
     fn copy(&mut self, origin: u64, len: u64) -> Result<u64, Unmoved> {
         let at = self.reserve(origin, len)?;
         if at != origin {
@@ -118,6 +120,7 @@ impl Mover<'_> {
         Ok(at)
     }
 
+    /// Moves an array of `count` `iovec`s, and the buffers to which they point.
     fn vectors(&mut self, origin: u64, count: u64) -> Result<u64, Unmoved> {
         let len = count.saturating_mul(IOVEC);
         let first = self.copy(origin, len)?;
@@ -129,7 +132,7 @@ impl Mover<'_> {
         Ok(first)
     }
 
-    /// For one `msghdr`, or `len` bytes of `mmsghdr`s.
+    /// Moves one `msghdr`, or `len` bytes of `mmsghdr`s, and all the buffers to which they point.
     fn messages(&mut self, origin: u64, len: u64) -> Result<u64, Unmoved> {
         let first = self.copy(origin, len)?;
         for at in span(first, len).step_by(MMSGHDR as usize) {

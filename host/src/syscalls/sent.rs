@@ -1,4 +1,5 @@
-//! The data that a syscall hands to the kernel, from where it may come back to a recorded process.
+//! Finds the data that a syscall *sends*: bytes that it hands to the kernel, such as a write's or an `exec`'s, and that
+//! a recorded process may later get back.
 
 use std::mem::offset_of;
 use std::ops::Range;
@@ -14,7 +15,7 @@ const SENT_LIMIT: u64 = 64 << 20;
 /// The kernel's `MAX_ARG_STRLEN`.
 const STRING_LIMIT: usize = 128 << 10;
 
-/// Where the data is.
+/// Which arguments of a syscall lead to the data that it sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sent {
     Nothing,
@@ -27,10 +28,12 @@ pub enum Sent {
         at: Arg,
         len: Arg,
     },
+    /// An array of `iovec`s.
     Vectors {
         at: Arg,
         count: Arg,
     },
+    /// One `msghdr`.
     Message {
         at: Arg,
     },
@@ -38,9 +41,11 @@ pub enum Sent {
     Messages {
         at: Arg,
     },
+    /// A string that ends with NUL.
     Text {
         at: Arg,
     },
+    /// The `argv` and `envp` of an `exec`.
     Command {
         arguments: Arg,
         variables: Arg,
@@ -60,9 +65,9 @@ impl Sent {
         }
     }
 
-    /// Where those bytes are, unless they are strings.
+    /// The addresses of the bytes that `read` gives. The list is empty for `Text` and `Command`.
     pub fn buffers(self, memory: &Memory, args: [u64; 6], result: Option<i64>) -> Vec<Range<u64>> {
-        // A call may take only a part of what it is offered. Those that take all or nothing give 0.
+        // The result says how many of the offered bytes were taken. A call that takes all or nothing returns 0.
         let taken = match result {
             Some(..0) => return Vec::new(),
             Some(0) | None => SENT_LIMIT,
@@ -82,6 +87,7 @@ impl Sent {
     }
 }
 
+/// The addresses of the data of `count` `mmsghdr`s at `at`.
 fn messages(memory: &Memory, at: u64, count: u64) -> Vec<Range<u64>> {
     let mut ranges = Vec::new();
     let mut left = SENT_LIMIT;

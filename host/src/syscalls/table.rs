@@ -1,7 +1,7 @@
 //! The syscalls of x86-64 Linux, in the order of their numbers.
 //!
-//! Each row says how the call is recorded, what data it sends, and what memory it may write. It is one long table on purpose.
-//! `CONTRIBUTING.md` says how to add a row.
+//! Each row says how the call is recorded, what data it sends, and what memory it may write. `mod.rs`, `sent.rs` and
+//! `output.rs` define the words for those three. `CONTRIBUTING.md` says how to add a row.
 
 use libc::{
     EINTR, EINVAL, ENOSPC, ENOSYS, EPERM, c_int, c_uint, epoll_event, gid_t, itimerspec, itimerval, mq_attr,

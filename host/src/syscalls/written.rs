@@ -19,9 +19,11 @@ pub(super) const SOCKLEN: u64 = size_of::<libc::socklen_t>() as u64;
 /// No length that is read from the program's memory is believed beyond this.
 const LENGTH_LIMIT: u64 = 1 << 24;
 
-/// A call writes no more than this past what it counts. It is more than one piece of a pipe's or a socket's data.
+/// The most that a call is taken to write beyond what its result counts. The kernel copies a pipe's or a socket's data
+/// in smaller pieces than this, and leaves out of the count a piece that meets a bad address.
 const UNCOUNTED_LIMIT: u64 = 1 << 20;
 
+/// Caps a length that was read from the program's memory.
 pub(super) fn believed(len: impl Into<u64>) -> u64 {
     len.into().min(LENGTH_LIMIT)
 }
@@ -89,7 +91,7 @@ fn received(memory: &Memory, at: u64, bytes: u64) -> Vec<Range<u64>> {
     ranges
 }
 
-/// Covers all that was written. It may cover more, and memory that does not exist.
+/// The addresses that a call has written. The ranges may cover more than that, and memory that does not exist.
 pub fn written(
     outputs: &[Output],
     args: &[u64; 6],
@@ -119,6 +121,7 @@ struct Done {
     items: u64,
 }
 
+/// The addresses that `outputs` cover, for a call that has got as far as `done`.
 fn ranges(outputs: &[Output], args: &[u64; 6], done: Done, memory: &Memory) -> Vec<Range<u64>> {
     let mut ranges = Vec::new();
     for &output in outputs {

@@ -29,10 +29,11 @@ use crate::sys::procfs::{self, RunState};
 use crate::sys::tracee::Status;
 use crate::translate::context::Context;
 
-/// Beside other threads, one stops after this much of the buffer, since syscalls take time and hardly any ticks.
+/// While there are other threads, a thread stops once it has filled this much of the buffer. Syscalls take time and
+/// hardly any ticks, so its budget alone would not end its turn.
 const ROOM_BESIDE_OTHERS: u64 = 64 << 10;
 
-/// In [`SLOW_FDS`] and [`INODE_FILTER`].
+/// The two values of a byte in [`SLOW_FDS`] and [`INODE_FILTER`].
 const FAST: u8 = 0;
 const SLOW: u8 = 1;
 
@@ -79,6 +80,7 @@ impl InodeFilter {
         self.version += 1;
     }
 
+    /// Writes the filter into `context`, unless that has this version already.
     fn publish(&mut self, context: &Context) {
         if context.filter_version.replace(self.version) == self.version {
             return;
@@ -114,6 +116,7 @@ impl Recorder<'_> {
         }
     }
 
+    /// Empties the buffer, and tells the routine which descriptors and files are slow, before `thread` runs.
     pub fn prepare_fast_path(&mut self, thread: &Thread) {
         let context = thread.context();
         self.inode_filter.publish(&context);

@@ -17,7 +17,7 @@ use crate::translate::routines::{Assembled, Routines};
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct Record {
-    /// Those of [`SAVED`], as they were before the call.
+    /// The registers of [`SAVED`], as they were before the call.
     pub registers: [u64; 16],
     pub flags: u64,
     pub pc: u64,
@@ -37,10 +37,10 @@ pub struct OutputHeader {
     pub len: u64,
 }
 
-/// First the registers that the routine uses, then the six arguments, then the rest.
+/// The order of the registers in a record: first those that the routine uses, then the six arguments, then the rest.
 pub const SAVED: [AsmRegister64; 16] =
     [rax, rcx, r11, rsp, rdi, rsi, rdx, r10, r8, r9, rbx, rbp, r12, r13, r14, r15];
-/// Where the routine keeps the first of those.
+/// The context's slots in which the routine keeps the first four of those registers.
 const SLOTS: [u64; 4] = [SAVED_RAX, SAVED_RCX, SAVED_R11, SAVED_RSP];
 const WORD: usize = size_of::<u64>();
 /// A call with a larger buffer takes the slow path.
@@ -94,6 +94,7 @@ fn leave_to_supervisor(a: &mut CodeAssembler) -> Assembled {
     a.jmp(LEAVE_BOTH_SAVED)
 }
 
+/// Emits the routine that executes `rdtsc` or `rdtscp`, and records what it gave.
 fn read_clock(a: &mut CodeAssembler, instruction: &[u8]) -> Assembled {
     let mut decline = a.create_label();
     enter(a, decline)?;
@@ -118,6 +119,7 @@ fn argument(arg: Arg) -> AsmMemoryOperand {
     r11 + WORD * (SLOTS.len() + arg)
 }
 
+/// Emits the routine for syscalls. It compares `rax` with each fast call's number, and jumps to that call's code.
 fn dispatch(a: &mut CodeAssembler) -> Assembled {
     let mut to = Labels {
         decline: a.create_label(),
@@ -161,6 +163,7 @@ fn restore_flags_and_stack(a: &mut CodeAssembler) -> Assembled {
     a.mov(rsp, qword_ptr(SAVED_RSP))
 }
 
+/// Emits the code for one row of the table: check the arguments, make the call, and copy its outputs to the record.
 fn one_syscall(a: &mut CodeAssembler, row: &Syscall, to: &Labels) -> Assembled {
     if let Handling::FastOnFd(fd) = row.handling {
         a.mov(ecx, [edi, esi, edx][fd])?;
@@ -177,7 +180,8 @@ fn one_syscall(a: &mut CodeAssembler, row: &Syscall, to: &Labels) -> Assembled {
         a.cmp(SAVED[SLOTS.len() + room], OUTPUT_LIMIT as i32)?;
         a.ja(to.decline)?;
         if overrun > 0 {
-            // An entry's padding is counted and not written. Only in an unaligned buffer can it lie in a bad page.
+            // The kernel counts the padding after a folder's entry, but does not write it. In an unaligned buffer that
+            // padding could lie in an unmapped page, and copying it would fault.
             a.test(SAVED[SLOTS.len() + output.pointer], WORD as i32 - 1)?;
             a.jnz(to.decline)?;
         }
@@ -211,8 +215,9 @@ fn one_syscall(a: &mut CodeAssembler, row: &Syscall, to: &Labels) -> Assembled {
     a.jmp(to.finish)
 }
 
-/// The call has written `rax` bytes at `rsi`. Sets `rcx` to that, plus the rest of their last page if that is at most
-/// `overrun` bytes. The page after it may be a bad one, and the last page is not.
+/// Sets `rcx` to the number of bytes to copy, for a call that counts `rax` bytes at `rsi`. If their last page ends
+/// within `overrun` bytes, the rest of that page is added: an unfinished entry may lie there, and the next page may be
+/// unmapped.
 fn add_rest_of_page(a: &mut CodeAssembler, overrun: u64) -> Assembled {
     let mut add = a.create_label();
     let mut nothing = a.create_label();
@@ -264,7 +269,8 @@ fn compare_with_inode_filter(a: &mut CodeAssembler) -> Assembled {
     a.cmp(byte_ptr(rcx + INODE_FILTER as i32), i32::from(FAST))
 }
 
-/// Goes to `finish` if the new descriptor in `rax` can write, unless it leads to a plain file that replay does not show.
+/// Keeps the new descriptor in `rax` slow, by going to `finish`, if it can write something that the recorder must see:
+/// anything but a regular file, a file in `/proc`, or a file in the inode filter.
 fn check_writable_file(a: &mut CodeAssembler, flags: Arg, to: &Labels) -> Assembled {
     let field = |offset: usize| OPENED_STAT + offset as u64;
     let mut is_unfiltered = a.create_label();
@@ -330,7 +336,8 @@ fn call_and_start_record(a: &mut CodeAssembler, to: &Labels) -> Assembled {
     a.ret()
 }
 
-/// Afterwards `r11` points to the record, and `rdi` to its end.
+/// Begins a record, with the registers, the pc and the budget. Afterwards `r11` points to the record, and `rdi` to its
+/// end.
 fn start_record(a: &mut CodeAssembler) -> Assembled {
     a.mov(r11, qword_ptr(BUFFER_USED))?;
     a.add(r11, BUFFER as i32)?;

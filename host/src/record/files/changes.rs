@@ -16,8 +16,10 @@ use crate::regions::FileId;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Recorder<'_> {
-    /// A syscall of `thread` has written the offsets `written` of a file, and may have changed its length.
+    /// Logs a change that a syscall of `thread` has made to a mapped file. It has written the offsets `written`, and
+    /// may have changed the length.
     pub fn log_own_change(&mut self, thread: &Thread, id: FileId, written: Range<u64>) -> Result<()> {
+        // inotify tells of this very change too. That notice is dropped, unless an outside change was pending already.
         let was_pending = self.files.watcher.pending.contains_key(&id);
         self.files.collect_notices(Timing::AtRest);
         if !was_pending {
@@ -48,7 +50,7 @@ impl Recorder<'_> {
         if len < old_len { self.log_private_views(thread, id) } else { Ok(()) }
     }
 
-    /// A syscall of `thread` may have changed the length of some file that it named by a path.
+    /// Logs each mapped file whose length has changed. It follows a syscall that names its file by a path.
     pub fn log_resized_files(&mut self, thread: &Thread) -> Result<()> {
         let mut resized = Vec::new();
         for (&id, mapped) in &self.files.mapped {
@@ -59,7 +61,7 @@ impl Recorder<'_> {
         resized.into_iter().try_for_each(|id| self.log_own_change(thread, id, 0..0))
     }
 
-    /// If the fast path has just opened a mapped file as `fd`, it may have cut that short.
+    /// Logs the truncation of a mapped file, if the fast path has just opened one as `fd` and left it empty.
     pub fn log_fast_open(&mut self, thread: &Thread, fd: u64) -> Result<()> {
         let Some(id) = thread.fd_file(fd) else { return Ok(()) };
         if self.files.mapped.get(&id).is_some_and(|mapped| mapped.current_stamp().len == 0) {
@@ -69,7 +71,7 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// `thread` is about to run. Returns whether there was an event to log.
+    /// Logs the changes that outside processes have made, before `thread` runs. Returns whether there were any.
     pub fn catch_up_with_files(&mut self, thread: &mut Thread) -> Result<bool> {
         self.files.collect_notices(Timing::AtRest);
         self.files.watcher.program_may_have_closed = false;
@@ -115,6 +117,7 @@ impl Recorder<'_> {
         Ok(true)
     }
 
+    /// Logs, for each private mapping of the file, the pages that no longer show it.
     fn log_private_views(&mut self, thread: &Thread, id: FileId) -> Result<()> {
         for view in self.views_of(thread, id).iter().filter(|view| view.region.shared().is_none()) {
             self.log.select(view.tid);
@@ -137,7 +140,7 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// The trace is to count as having no files but those that are mapped now.
+    /// Forgets all files but those that are mapped now, so that a segment which stands alone stores the others anew.
     pub fn forget_unmapped_files(&mut self) -> Result<()> {
         self.files.snapshots.forget_all();
         let all: Vec<_> = self.files.mapped.keys().copied().collect();

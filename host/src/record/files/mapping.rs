@@ -17,6 +17,7 @@ use crate::regions::{FileId, FileView, Region};
 use crate::sys::pagemap::Pagemap;
 use crate::sys::shared::data_runs;
 
+/// How a file is mapped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sharing {
     Private,
@@ -36,7 +37,7 @@ fn file_offsets(region: &Region) -> Range<u64> {
 }
 
 impl Recorder<'_> {
-    /// Logs `mapping`, whose offset is one in `file`.
+    /// Logs a new mapping of `file`, backed by the file's mirror if it has one, and else by a snapshot.
     pub fn map_file(
         &mut self,
         thread: &Thread,
@@ -96,7 +97,7 @@ impl Recorder<'_> {
         Ok(id)
     }
 
-    /// The end of a mapping of a file has moved, by `mremap`. `added` is its new part.
+    /// Has the trace cover `added`, the part by which `mremap` has grown a mapping of a file.
     pub fn log_grown_view(&mut self, thread: &Thread, added: &Region) -> Result<()> {
         let Some(view) = &added.view else { return Ok(()) };
         if self.files.mapped.get(&view.id).is_some_and(|mapped| mapped.snapshot.is_some()) {
@@ -106,7 +107,7 @@ impl Recorder<'_> {
         self.extend_mirror(view.id, file_offsets(added))
     }
 
-    /// `mprotect` has made `range` writable.
+    /// Gives a mirror to each file whose shared mapping in `range` has been made writable by `mprotect`.
     pub fn log_writable_views(&mut self, thread: &Thread, range: Range<u64>) -> Result<()> {
         let views = thread.regions_within(range).into_iter().filter_map(|region| region.view);
         for view in views.filter(|view| view.shared) {

@@ -1,8 +1,9 @@
 //! The files that the program has mapped, and how the trace keeps up with them.
 //!
-//! A file is at first stored once, as a snapshot, which for a large file has only the touched pages. If it changes, or is mapped so that the program can change it, it gets
-//! a mirror: a piece of the trace's shared memory that is kept equal to it. All its mappings then show the mirror, the
-//! private ones copy-on-write, so that replay's kernel treats them as the recording's did.
+//! A file is at first stored once, as a *snapshot*, which for a large file has only the touched pages. If it changes,
+//! or is mapped so that the program can change it, it gets a *mirror*: a piece of the trace's shared memory that is
+//! kept equal to it. All its mappings then show the mirror, the private ones copy-on-write, so that replay's kernel
+//! treats them as the recording's did.
 //!
 //! The program's own syscalls are seen as they are made. Another process's are heard of through inotify, and replay
 //! exactly if no thread was running then. Any other change is found later, by the file's time, and the user is told.
@@ -58,9 +59,9 @@ struct MappedFile {
     /// Each region that shows the file holds this too.
     file: Rc<File>,
     path: PathBuf,
-    /// Of the contents that the trace has.
+    /// The length and time that the file had when the trace last caught up with it.
     stamp: Stamp,
-    /// Until there is a mirror.
+    /// A file has a snapshot until it gets a mirror.
     snapshot: Option<Snapshot>,
     mirror: Option<Mirror>,
     /// The program can write it through a mapping, so its time of change tells nothing.

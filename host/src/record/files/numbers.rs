@@ -14,14 +14,14 @@ const NEW_BETWEEN_SEARCHES: usize = 4;
 #[derive(Default)]
 pub struct Numbers {
     by_key: HashMap<SharedKey, u32>,
-    /// Those that replay may hold memory for.
+    /// The numbers of the pieces for which replay may hold memory.
     held: BTreeSet<u32>,
     held_after_search: usize,
     last: u32,
 }
 
 impl Numbers {
-    /// For new anonymous shared memory.
+    /// A number for new anonymous shared memory.
     pub fn fresh(&mut self) -> u32 {
         self.last += 1;
         self.held.insert(self.last);
@@ -39,7 +39,8 @@ impl Numbers {
 }
 
 impl Recorder<'_> {
-    /// Data loaders make a piece for each batch. One that is mapped again later is logged again, under a new number.
+    /// Now and then, tells replay to free the pieces that nothing maps any more. Data loaders make a piece for each
+    /// batch. A piece that is mapped again later is logged again, under a new number.
     pub fn release_unused_shared_memory(&mut self, thread: &Thread) {
         let numbers = &self.files.numbers;
         if numbers.held.len() < numbers.held_after_search + NEW_BETWEEN_SEARCHES {

@@ -1,4 +1,5 @@
-//! Decides which files are stored in part, and keeps what debuggers need of those that are programs or libraries.
+//! Decides whether a mapped file is stored whole or in part. For a large ELF file it also makes the *outline*: a copy
+//! with just the parts that a debugger reads, such as symbols.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -20,11 +21,11 @@ use crate::layout::{page_of, span, whole_pages};
 pub const SMALL_BYTES: u64 = 8 << 20;
 /// So is an executable or a library with debug info up to this size, since it is the likeliest to be looked at.
 const SMALL_PROGRAM_BYTES: u64 = 64 << 20;
-/// Of an installed library's debug info, no more than this is kept. Each run of PyTorch maps one that has 560 MB.
+/// An installed library with more debug info than this keeps none of it. PyTorch maps one that has 560 MB.
 const INSTALLED_DEBUG_BYTES: u64 = 64 << 20;
 /// An outline keeps every section up to this size.
 const SMALL_SECTION_BYTES: u64 = 1 << 20;
-/// Unwinding reads these, which are loaded like code.
+/// The unwinding tables are loaded like other data, but are always kept, since backtraces need them.
 const UNWIND_PREFIX: &[u8] = b".eh_frame";
 const DEBUG_SECTIONS: [&[u8]; 2] = [b".debug_info", b".zdebug_info"];
 const DEBUG_PREFIXES: [&[u8]; 2] = [b".debug_", b".zdebug_"];
@@ -35,8 +36,8 @@ pub enum Plan {
     Partial(Option<Outline>),
 }
 
-/// An ELF file without its large sections of data, and of code unless that has debug info. Their headers point past its end, so that a debugger
-/// asks the program's memory for them and never reads zeros.
+/// An ELF file without its large sections of data, and of code unless that has debug info. The headers of those
+/// sections point past the file's end, so that a debugger asks the program's memory for them and never reads zeros.
 pub struct Outline {
     len: u64,
     left_out: RangeSet<u64>,
@@ -52,7 +53,7 @@ struct Patch {
 pub fn plan(path: &Path, file: &File, len: u64) -> Plan {
     // Python's frames are read with the help of its constants.
     let is_python = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libpython"));
-    // There, opening a file again may clear the page tables that tell what was touched.
+    // On FUSE, opening a file again may clear the page tables that tell what was touched.
     let is_on_fuse = fstatfs(file).is_ok_and(|it| it.filesystem_type() == FUSE_SUPER_MAGIC);
     if len <= SMALL_BYTES || is_python || is_on_fuse {
         return Plan::Whole;
@@ -120,12 +121,12 @@ impl Outline {
         }
     }
 
-    /// The runs of offsets that it keeps. Zeros lie between them.
+    /// The runs of offsets that the outline keeps. Zeros lie between them.
     pub fn kept(&self) -> Vec<Range<u64>> {
         self.left_out.gaps(&(0..self.len)).collect()
     }
 
-    /// Its bytes at `offsets`, which it keeps.
+    /// Reads the outline's bytes at `offsets`, which must lie in one of the runs that it keeps.
     pub fn reader<'a>(&'a self, file: &'a File, offsets: Range<u64>) -> impl Read {
         OutlineReader { outline: self, file, offsets }
     }

@@ -11,26 +11,28 @@ use crate::sys::procfs::{self, Area};
 use crate::sys::shared::last_visitor;
 use crate::{Error, Result};
 
-/// Between two searches lies this many times as long as one takes.
+/// After a search, the next waits this many times as long as the search took.
 const REST_FACTOR: u32 = 50;
 const INTERVAL: Duration = Duration::from_secs(1);
-/// The kernel writes a dirty page back within half a minute, and the next store to it sets the file's time again.
+/// A file that is older than this has no writer that stores through a mapping. The kernel writes a dirty page back
+/// within half a minute, and the next store to it sets the file's time again.
 const RECENT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Outsiders {
-    /// What may have a writer, by the inode number that `/proc` shows for it.
+    /// The files and segments that an outsider may write, by the inode number that `/proc` shows for each.
     suspects: HashMap<u64, SharedKey>,
     due: Option<Instant>,
     rests_until: Option<Instant>,
     /// The System V segments that the program has attached, until a visit to one is reported.
     segments: HashSet<i32>,
-    /// All processes that have been recorded since the first of those.
+    /// Every recorded process that has been seen since the first segment was attached.
     insiders: HashSet<i32>,
 }
 
 impl Recorder<'_> {
-    /// The file has just been mapped. A search reads the map of every process, so most files get none.
+    /// Decides whether a file that has just been mapped is worth a search for outsiders. A search reads the map of
+    /// every process, so most files get none.
     pub(super) fn suspect_outsiders(&mut self, thread: &Thread, id: FileId, sharing: Sharing) -> Result<()> {
         let Some(mapped) = self.files.mapped.get(&id) else { return Ok(()) };
         let is_recent =
@@ -63,7 +65,8 @@ impl Recorder<'_> {
         }
     }
 
-    /// A segment tells who last attached or detached it. So this comes before the program itself may do either.
+    /// Warns if an outside process has attached or detached one of the program's System V segments. The kernel
+    /// remembers only the last to do so, so this runs before the program itself may do either.
     pub fn look_for_visitors(&mut self, thread: &Thread) {
         let Outsiders { segments, insiders, .. } = &mut self.files.outsiders;
         if segments.is_empty() {
@@ -117,7 +120,8 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// A program that maps a file privately seldom waits for its changes, so that recording goes on.
+    /// Ends the recording if the program's mapping `own` is shared. For a private one it only warns, since a program
+    /// seldom waits for changes to such a file.
     fn found_outsider(&mut self, pid: i32, own: &Area) -> Result<()> {
         if own.shared {
             return Err(Error::Unsupported(format!(

@@ -67,6 +67,7 @@ impl Snapshots {
         Self { known: HashMap::new(), next_number: FileNumber(0), hash_budget: HASH_BUDGET }
     }
 
+    /// Stores `file` in the trace, unless the trace has this version of it already.
     pub fn take(&mut self, trace: &mut TraceWriter, path: &Path, file: &File) -> Result<Snapshot> {
         let about = file.metadata().to("read a mapped file")?;
         let id = FileId::of(&about);
@@ -117,7 +118,7 @@ impl Snapshots {
         self.known.clear();
     }
 
-    /// A store through a mapping need not change the file's times.
+    /// Has the file stored anew at its next mapping, since a store through a mapping need not change its times.
     pub fn forget(&mut self, id: FileId) {
         self.known.remove(&id);
     }

@@ -17,12 +17,12 @@ pub enum Timing {
 
 #[derive(Default)]
 pub struct Watcher {
-    /// Closing it takes milliseconds, so it is made only for the first file that needs it.
+    /// The inotify instance. Closing one takes milliseconds, so it is made only when a file needs it.
     inotify: Option<Inotify>,
     watched: HashMap<WatchId, FileId>,
     /// Since the program last ran, it may itself have closed or unmapped a file.
     pub program_may_have_closed: bool,
-    /// Some thread runs all the time, so no change comes at rest.
+    /// Some thread runs aside, so no change counts as having come at rest.
     pub is_running_aside: bool,
     /// The changes that have yet to be logged.
     pub pending: BTreeMap<FileId, Timing>,
@@ -59,7 +59,7 @@ impl Watcher {
 }
 
 impl Files {
-    /// The syscall `number` is about to be made.
+    /// Notes whether the syscall `number`, which is about to be made, may close or unmap a file.
     pub fn note_syscall(&mut self, number: i64) {
         use libc::*;
         const CLOSING: [i64; 10] = [
@@ -77,12 +77,12 @@ impl Files {
         self.watcher.program_may_have_closed |= CLOSING.contains(&number);
     }
 
-    /// A thread has just stopped running.
+    /// Collects the changes that came while a thread ran. That thread has just stopped.
     pub fn note_changes_while_running(&mut self) {
         self.collect_notices(Timing::WhileRunning);
     }
 
-    /// `timing` holds for all that has happened since the last call.
+    /// Reads inotify's notices into `pending`. `timing` says when all since the last call came.
     pub(super) fn collect_notices(&mut self, timing: Timing) {
         let watcher = &mut self.watcher;
         if watcher.watched.is_empty() {

@@ -55,7 +55,7 @@ impl Recorder<'_> {
         bytes + self.shared_without_file(current).iter().map(|part| part.region.len()).sum::<u64>()
     }
 
-    /// Regions that show each byte of such memory once.
+    /// The shared memory that has no file, as regions that show each of its bytes once.
     fn shared_without_file(&self, current: &Thread) -> Vec<RegionOf> {
         let mut covered = HashMap::<_, RangeSet<u64>>::new();
         let mut parts = Vec::new();

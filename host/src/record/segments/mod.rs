@@ -1,4 +1,4 @@
-//! Opens a new segment now and then, between two turns.
+//! Opens a new segment now and then, between two turns. `pace` decides when, and `describe` writes the keyframe.
 
 mod describe;
 mod pace;
@@ -15,6 +15,7 @@ use super::thread::{State, Thread};
 use super::{Program, Recorder, Runtime, RuntimeError};
 use crate::{Error, Result};
 
+/// How often to ask whether a keyframe is due.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Segments {
@@ -23,7 +24,7 @@ pub struct Segments {
     pace: Pace,
     /// A keyframe is due, and waits for the threads that run aside.
     due: Option<Kind>,
-    /// How many have stood alone.
+    /// How many lone segments have begun: those that need no earlier segment.
     pub lone: u64,
     has_warned: bool,
 }
@@ -50,7 +51,7 @@ impl Segments {
 type Request = fn(&mut dyn Runtime, &mut dyn Program) -> Result<bool, RuntimeError>;
 
 impl Recorder<'_> {
-    /// `thread` is about to have its turn, and no other has moved since its last event.
+    /// Takes a keyframe if one is due. `thread` is about to have its turn, and no other has moved since its last event.
     pub fn open_segment_if_due(&mut self, thread: &mut Thread) -> Result<()> {
         if self.segments.is_look_due() {
             self.look_at_pace(thread)?;
@@ -138,7 +139,8 @@ impl Recorder<'_> {
         self.touched.start_anew(|| Ok(self.log.trace.begin_lone_segment(is_mapped)?))
     }
 
-    /// Returns whether all answers were yes. What the runtime does to a process goes into the next event of `thread`.
+    /// Makes `request` of the runtime for each living process, and returns whether all answers were yes. What the
+    /// runtime does to a process goes into the next event of `thread`.
     fn ask_each_process(&mut self, thread: &mut Thread, request: Request) -> Result<bool> {
         let current = thread.tid();
         let mut asked = HashSet::new();

@@ -7,13 +7,13 @@ const SHORTEST_GAP: Duration = Duration::from_secs(10);
 const GAPS_PER_RUN: u32 = 40;
 /// It also waits a second for each so many bytes that the last one added to the trace.
 const BYTES_PER_SECOND: u64 = 16 << 20;
-/// So many segments of a window stand alone.
+/// How many lone keyframes are taken in the length of one window.
 const LONE_PER_WINDOW: u32 = 3;
 /// The run is at least this many times as long as all its keyframes took.
 const RUN_PER_KEYFRAMES: u32 = 23;
 /// The same before an ordinary keyframe in a window, which must leave time for those that let old segments go.
 const RUN_PER_KEYFRAMES_IN_WINDOW: u32 = 50;
-/// For memory that no keyframe has been timed on.
+/// The estimated cost of the memory that has been added since the last keyframe of a kind.
 const NANOSECONDS_PER_BYTE: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +50,8 @@ impl Pace {
         Self { window, fixed_gap, ..Self::default() }
     }
 
-    /// `bytes` gives the memory that a keyframe would have to read.
+    /// The kind of keyframe that is due at `now`, if any. `bytes` gives the memory that one of a kind would have to
+    /// read.
     pub fn due(&self, now: Duration, mut bytes: impl FnMut(Kind) -> u64) -> Option<Kind> {
         let since = |last: Option<Taken>| now.saturating_sub(last.unwrap_or_default().at);
         let since_any = since(self.ordinary).min(since(self.lone));
@@ -75,13 +76,14 @@ impl Pace {
         if is_cheap && self.affords(now / share, self.ordinary, bytes) { Some(Kind::Ordinary) } else { None }
     }
 
+    /// Whether all keyframes so far, and one more that reads `bytes`, would take no more than `allowed`.
     fn affords(&self, allowed: Duration, last: Option<Taken>, bytes: u64) -> bool {
         let last = last.unwrap_or_default();
         let growth = bytes.saturating_sub(last.bytes).saturating_mul(NANOSECONDS_PER_BYTE);
         self.spent + last.took + Duration::from_nanos(growth) <= allowed
     }
 
-    /// An attempt that failed counts too.
+    /// Notes what a keyframe has cost. An attempt that failed counts too.
     pub fn note(&mut self, kind: Kind, taken: Taken) {
         self.spent += taken.took;
         match kind {

@@ -21,7 +21,8 @@ impl Thread {
         }
     }
 
-    /// A write to one page of a private mapping would clear the entry of the whole huge page around it, unannounced.
+    /// Turns huge pages off for the partial files in `range`. Otherwise a write to one page of a private mapping would
+    /// clear the entry of the whole huge page around it, unannounced.
     pub fn forbid_huge_pages(&mut self, range: Range<u64>) {
         for region in self.regions_within(range).iter().filter(|region| region.partial().is_some()) {
             let args = [region.start, region.len(), libc::MADV_NOHUGEPAGE as u64];
@@ -31,7 +32,7 @@ impl Thread {
         }
     }
 
-    /// Its process may be about to end, or to run another program.
+    /// Stores all touched pages, before the process may end or run another program.
     pub fn scan_before_leaving(&self) {
         self.memory.borrow().page_table.scan_before_clearing(0..u64::MAX);
     }
@@ -86,7 +87,7 @@ impl Recorder<'_> {
         }
     }
 
-    /// `call` is about to be made.
+    /// Stores the touched pages whose entries or contents `call`, which is about to be made, could change.
     pub fn scan_before(&mut self, thread: &Thread, call: &Call) {
         if self.touched.started.is_none() {
             return;

@@ -64,7 +64,7 @@ impl Touched {
         Self { scanner, started: None, has_data_file: false, precaution_time: Duration::ZERO }
     }
 
-    /// For the address space of thread `tid`, which has `regions` already.
+    /// Adds the address space of thread `tid`, which has `regions` already, to the scans.
     pub fn page_table(&self, tid: i32, regions: &Regions) -> PageTable {
         let activity = Arc::new(AtomicU64::new(2));
         let pagemap = Arc::new(Pagemap::open(tid));
@@ -76,7 +76,7 @@ impl Touched {
         table
     }
 
-    /// `file` is about to be mapped.
+    /// Adds `file`, which is about to be mapped, to the scans. The first file starts the scanning thread.
     pub fn open(&mut self, partial: &PartialFile, file: &File, is_data: bool) -> Result<()> {
         lock(&self.scanner).open(partial, file, is_data).to("open a mapped file")?;
         self.has_data_file |= is_data;
@@ -126,7 +126,7 @@ impl Touched {
         Ok(begun)
     }
 
-    /// The program may be about to wait, while another process changes its data.
+    /// Scans the data files before the program may wait, since another process could change them meanwhile.
     fn take_precaution(&mut self) {
         if !self.has_data_file {
             return;
@@ -163,7 +163,7 @@ fn scan_at_intervals(scanner: &Weak<Mutex<Scanner>>) {
 }
 
 impl PageTable {
-    /// What is mapped in `range` has changed.
+    /// Tells the scanner what is now mapped in `range`.
     pub fn update(&self, regions: &Regions, range: Range<u64>) {
         lock(&self.scanner).update(self.id, regions, range);
     }
@@ -173,12 +173,12 @@ impl PageTable {
         self.pagemap.copied(pages).is_ok_and(|copied| copied.is_empty())
     }
 
-    /// A thread starts to run, or has stopped.
+    /// Notes that a thread starts to run, or has stopped.
     pub fn toggle_running(&self) {
         self.activity.fetch_add(1, SeqCst);
     }
 
-    /// The kernel or a runtime has been at the memory.
+    /// Notes that the kernel or a runtime may have touched pages, so that the next scan is not skipped.
     pub fn note_access(&self) {
         self.activity.fetch_add(2, SeqCst);
     }

@@ -22,7 +22,7 @@ const ALL_ADDRESSES: Range<u64> = 0..u64::MAX;
 const PIECE_BYTES: u64 = 1 << 20;
 /// If a page is taken back this soon after it was touched, others may have come and gone between two scans.
 const YOUNG: Duration = Duration::from_secs(2);
-/// Between two scans that nothing waits for lies this many times as long as reading the tables takes.
+/// After a scan, the next that nothing waits for rests this many times as long as reading the tables took.
 const REST_FACTOR: u32 = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,9 +39,10 @@ pub struct Scanner {
     rests_until: Instant,
 }
 
+/// A partial file, from which touched pages are copied to the trace.
 struct Source {
     listing: PartialFile,
-    /// While it is mapped.
+    /// The file, which is open only while it is mapped.
     file: Option<File>,
     stamp: Stamp,
     is_data: bool,
@@ -55,7 +56,8 @@ struct Space {
     pagemap: Arc<Pagemap>,
     views: RangeMap<u64, View>,
     activity: Arc<AtomicU64>,
-    /// The activity up to which all touched pages are stored, and those of data files.
+    /// The value of `activity` up to which all touched pages are stored. The next field is the same for data files
+    /// alone.
     scanned: u64,
     data_scanned: u64,
     /// The addresses whose pages the last scan stored, and when it ended.
@@ -203,7 +205,8 @@ impl Scanner {
         self.files.get(&number).is_some_and(|source| source.is_data && !source.has_code)
     }
 
-    /// The trace is to count as having no pages. Code that is translated is not touched again, so all of that is stored anew.
+    /// Lists the mapped files again, for a segment that stands alone and so has no pages yet. Code that has been
+    /// translated is not touched again, so all stored pages of code and system files are stored anew.
     pub fn start_anew(&mut self) -> Result<(), rewarp_schema::Error> {
         self.files.retain(|_, source| source.file.is_some());
         for (&number, source) in &mut self.files {
@@ -244,6 +247,8 @@ impl Scanner {
         }
     }
 
+    /// Stores the touched pages in `range` of the address space `id`. If some may have gone unseen, it stores all that
+    /// the space has mapped.
     fn scan(&mut self, id: u64, range: Range<u64>, scope: Scope) {
         let Some(space) = self.spaces.get_mut(&id) else { return };
         let activity = space.activity.load(SeqCst);
