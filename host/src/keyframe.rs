@@ -18,7 +18,7 @@ use crate::sys::procfs;
 use crate::sys::tracee::to_words;
 
 const PIECE_BYTES: u64 = 1 << 20;
-/// With these, a part stays far below the size of a message.
+/// A keyframe is written in parts. With these two limits, a part stays far below the largest message of a trace.
 const PART_BYTES: u64 = 1 << 30;
 const PART_EFFECTS: usize = 256;
 
@@ -43,7 +43,7 @@ pub struct Keyframe<'a> {
     /// The thread with which `effects` begin, and the one with which they end.
     first: Tid,
     selected: Tid,
-    /// The memory that `effects` write.
+    /// How many bytes of memory `effects` write.
     bytes: u64,
 }
 
@@ -110,7 +110,7 @@ impl<'a> Keyframe<'a> {
         Ok(())
     }
 
-    /// A process starts as its leader, even if that thread has ended.
+    /// Adds the effects that start `threads`. A process starts as its leader, even if that thread has ended.
     fn start_threads(&mut self, first: &SavedThread, threads: &[SavedThread]) -> Result<()> {
         let leader = Tid(first.pid.0);
         self.add(Effect::Select(leader))?;
@@ -156,7 +156,7 @@ impl<'a> Keyframe<'a> {
         Ok(())
     }
 
-    /// The trace's next event must be a pause.
+    /// Ends the keyframe, and opens its segment. The trace's next event must be a pause.
     pub fn finish(mut self, ticks: Ticks) -> Result<()> {
         self.end_part()?;
         Ok(self.trace.open_segment(self.opening, ticks)?)

@@ -136,11 +136,12 @@ pub const BRANCH_TABLE: Range<u64> = CACHE..CACHE + 0x8_0000;
 pub const CALL_STUBS: Range<u64> = BRANCH_TABLE.end..CACHE + 0xa_0000;
 /// Code that is run once, for a single step.
 pub const SINGLE_STEP: Range<u64> = CALL_STUBS.end..CACHE + 0x10_0000;
+/// The translated blocks.
 pub const HOT: Range<u64> = SINGLE_STEP.end..CACHE + 0x0800_0000;
 /// Exits and constants.
 pub const COLD: Range<u64> = HOT.end..CACHE + CACHE_BYTES;
 
-/// More than one region of translations can take.
+/// The room that is kept free at the end of `HOT` and `COLD`. It is more than one region of translations can take.
 pub const HEADROOM: u64 = 1 << 20;
 
 /// As `orig_rax`, this makes the kernel skip a syscall.

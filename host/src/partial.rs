@@ -1,4 +1,5 @@
-//! The memory files behind a replay's mappings of partial files.
+//! The memory files behind a replay's mappings of *partial* files: large ones, of which the trace has only the touched
+//! pages.
 //!
 //! Each holds the trace's pages, and has holes for the rest. The replayed program never touches a hole. Whatever else
 //! reads its memory asks first, and a hole is then filled from a local file that is proved to be the recorded one.
@@ -23,7 +24,8 @@ const PIECE_BYTES: u64 = 1 << 20;
 #[derive(Debug, Default)]
 pub struct PartialFiles {
     files: HashMap<FileNumber, PartialBacking>,
-    /// Only code that the user calls may run from a local file's pages. A trace's own could copy them into a core.
+    /// Whether the debugger is calling the program's functions. Only then may code run from a local file's pages, since
+    /// a trace's own code could copy them into a core.
     pub is_on_detour: Cell<bool>,
 }
 
@@ -35,7 +37,7 @@ pub struct PartialBacking {
     memory: OnceCell<File>,
     /// The offsets of `memory` that are no holes.
     present: RefCell<RangeSet<u64>>,
-    /// Those that the trace has filled.
+    /// The offsets that were filled from the trace, and not from a local file.
     recorded: RefCell<RangeSet<u64>>,
     local: OnceCell<Option<LocalFile>>,
 }
@@ -43,7 +45,7 @@ pub struct PartialBacking {
 #[derive(Debug)]
 struct LocalFile {
     file: File,
-    /// When it was proved.
+    /// The file's `version_name` when it was proved, by which a later change shows.
     version: String,
 }
 

@@ -19,8 +19,8 @@ use crate::sys::shared::data_runs;
 
 const BLOCK_BYTES: u64 = 256 << 10;
 const PROOF_BYTES: usize = blake3::OUT_LEN;
-/// A store through a mapping changes a file's times only if its page has been written back since the last store. The
-/// kernel does that within half a minute.
+/// A file's times are trusted only once they are this old. A store through a mapping changes them only if its page has
+/// been written back since the last store, which the kernel does within half a minute.
 const SETTLED: Duration = Duration::from_secs(60);
 const CACHED_LIMIT: usize = 4096;
 const HASH: &str = "hash";

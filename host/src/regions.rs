@@ -31,7 +31,7 @@ impl FileId {
 #[derive(Clone, Debug)]
 pub struct FileView {
     pub id: FileId,
-    /// It stays open for as long as some region shows it.
+    /// The file stays open for as long as some region shows it.
     pub file: Rc<File>,
     /// It was mapped with `MAP_SHARED`.
     pub shared: bool,
@@ -121,7 +121,7 @@ impl Eq for Entry {}
 #[derive(Clone, Debug, Default)]
 pub struct Regions {
     entries: RangeMap<u64, Entry>,
-    /// Only a replay has these.
+    /// The contents of the partial files. Only a replay has them.
     pub partial_files: Option<Rc<PartialFiles>>,
 }
 

@@ -117,12 +117,12 @@ pub(crate) fn general_register(of: &mut user_regs_struct, register: Register) ->
     all.into_iter().nth(register.full_register().number())
 }
 
-/// Those of a syscall.
+/// The six arguments of a syscall.
 pub(crate) fn arguments(registers: &user_regs_struct) -> [u64; 6] {
     [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9]
 }
 
-/// What the `syscall` instruction itself does. An event holds only what else has changed.
+/// The registers as the `syscall` instruction itself leaves them. An event holds only what else has changed.
 pub(crate) fn after_syscall(before: &user_regs_struct) -> user_regs_struct {
     let next = before.rip.wrapping_add(SYSCALL_BYTES);
     user_regs_struct { rip: next, rcx: next, r11: before.eflags, ..*before }

@@ -59,15 +59,17 @@ pub trait Runtime {
     /// `child` began with a copy of the memory of `parent`.
     fn forked(&mut self, _parent: Pid, _child: Pid) {}
 
-    /// Its process goes on. A later thread may get the same id.
+    /// A thread has ended, and its process goes on. A later thread may get the same id.
     fn thread_ended(&mut self, _pid: Pid, _tid: Tid) {}
 
-    /// The process is about to end, or to try to run another program. The thread is at no trap.
+    /// Runs the device work that has been held back, since the process is about to end or to try another program. The
+    /// thread is at no trap.
     fn finish_work(&mut self, _program: &mut dyn Program) -> Result<(), RuntimeError> {
         Ok(())
     }
 
-    /// The process has ended, or runs another program. Only the trace can be reached through `program`.
+    /// Logs the device work that will never run, since the process has ended or runs another program. Only the trace
+    /// can be reached through `program`.
     fn give_up_work(&mut self, _program: &mut dyn Program) -> Result<(), RuntimeError> {
         Ok(())
     }
@@ -86,7 +88,7 @@ pub trait Runtime {
         Ok(true)
     }
 
-    /// Stores all their memory, as if the trace had none of it.
+    /// Stores all the memory of the process's devices, as if the trace had none of it.
     fn store_devices(&mut self, _program: &mut dyn Program) -> Result<(), RuntimeError> {
         Ok(())
     }
@@ -110,7 +112,8 @@ pub trait Program {
     /// Maps private zeroed memory with `PROT_*` bits `prot`. Fails if the range is in use.
     fn map(&mut self, at: HostAddr, len: u64, prot: i32) -> Result<()>;
     fn unmap(&mut self, at: HostAddr, len: u64) -> Result<()>;
-    /// The pages of a range from [`Program::map`] that may have been written since they were last asked about.
+    /// The pages of a range from [`Program::map`] that may have been written since they were last asked about. `None`
+    /// if that cannot be told, and the caller then has to compare the bytes.
     fn written_pages(&mut self, _at: HostAddr, _len: u64) -> Option<Vec<std::ops::Range<u64>>> {
         None
     }

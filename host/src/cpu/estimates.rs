@@ -11,6 +11,7 @@ use crate::sys::cpu::{reciprocal, reciprocal_root};
 
 const SIGN: u32 = 1 << 31;
 const INFINITY: u32 = 0xff << 23;
+/// The bit that makes a NaN quiet.
 const QUIET: u32 = 1 << 22;
 /// The step from one exponent to the next.
 const DOUBLE: u32 = 1 << 23;
@@ -28,7 +29,8 @@ fn is_root(instruction: &Instruction) -> bool {
     matches!(instruction.mnemonic(), Rsqrtps | Rsqrtss | Vrsqrtps | Vrsqrtss)
 }
 
-/// Pairs of the first input and the result of each step of two staircases: `rsqrt` from 1 to 4, then `rcp` from 4 to 8.
+/// One CPU's results. Each function is a staircase, and each step is a pair of its first input and its result, as the
+/// bits of floats. The steps of `rsqrt` from 1 to 4 come first, then those of `rcp` from 4 to 8.
 #[derive(PartialEq, Eq)]
 pub struct Estimates(pub Vec<[u32; 2]>);
 

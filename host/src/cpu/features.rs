@@ -10,9 +10,10 @@ use iced_x86::Instruction;
 
 use super::{Cpu, EAX, EBX, ECX, EDX, estimates, real};
 
+/// Features, each with the number of its bit.
 type Bits = &'static [(u32, CpuidFeature)];
 
-/// One word of feature bits.
+/// One register of one leaf of `cpuid`, and the features that its bits stand for.
 pub(super) struct Word {
     pub leaf: u32,
     pub subleaf: u32,
@@ -126,6 +127,7 @@ impl Needs {
         Self(self.0 | other.0)
     }
 
+    /// Whether the two have any need in common.
     pub fn meets(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }

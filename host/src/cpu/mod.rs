@@ -88,6 +88,7 @@ pub fn wide_offsets() -> WideOffsets {
     *OFFSETS
 }
 
+/// Executes the logged instructions on the program's behalf.
 pub struct Processor {
     choice: Cpu,
     /// The answers so far, since in a virtual machine `cpuid` is slower than a stop.

@@ -19,7 +19,7 @@ use crate::sys::signal_state::SignalState;
 use crate::sys::tracee::Status;
 
 impl<R: Runtime + 'static> Live<R> {
-    /// The thread is at the end of an `execve`.
+    /// Tells the runtime of a process's new program and its code. The thread is at the end of its `execve`.
     pub(super) fn new_image(&mut self, pid: i32) -> Result<()> {
         self.memories.insert(pid, Memory::open(pid).to("open the program's memory")?.into());
         self.worker.send(move |runtime| runtime.address_space_ended(Pid(pid)));
@@ -36,7 +36,7 @@ impl<R: Runtime + 'static> Live<R> {
         Ok(())
     }
 
-    /// The thread is at the end of an `mmap` of a file's code.
+    /// Tells the runtime of a file's code, which the thread has just mapped by `mmap`.
     pub(super) fn mapped(&mut self, tid: i32) -> Result<()> {
         let Some(Ok(call)) = self.tasks.get_mut(&tid).map(|task| task.tracee.registers()) else {
             return Ok(());

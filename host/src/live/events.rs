@@ -17,7 +17,8 @@ use crate::sys::procfs::{self, Fields, RunState};
 use crate::sys::tracee::{Status, Tracee};
 use crate::trap::{TRAP_BYTES, trap_at};
 
-/// Programs get these in their ordinary work. 32 and 33 are the C library's own.
+/// Signals that do not stop the debugger, since programs get them in their ordinary work. 32 and 33 are the C library's
+/// own.
 const QUIET_SIGNALS: [i32; 10] = [
     libc::SIGALRM,
     libc::SIGCHLD,
@@ -111,7 +112,8 @@ impl<R: Runtime + 'static> Live<R> {
             .insert(tid, Task { tracee: Tracee::new(tid), pid, state: State::Running, watches: Vec::new() });
     }
 
-    /// A thread that has been killed cannot be resumed, and reports its end by itself. So those errors are ignored.
+    /// Acts on a thread's stop. Errors in resuming are ignored, since a thread that has been killed reports its end by
+    /// itself.
     fn handle(&mut self, tid: i32, status: Status, goal: &Goal) -> Result<Option<Stop>> {
         let Some(task) = self.tasks.get_mut(&tid) else { return Ok(None) };
         let pid = task.pid;
@@ -147,7 +149,7 @@ impl<R: Runtime + 'static> Live<R> {
         self.report(tid, stop, goal)
     }
 
-    /// Only a debugger hears of a stop, and only of one in its own process.
+    /// Returns `stop` if there is a debugger and the thread is of its process. Otherwise the thread goes on.
     fn report(&mut self, tid: i32, stop: Option<Stop>, goal: &Goal) -> Result<Option<Stop>> {
         let is_heard = self.is_debugged(tid) && goal.has_debugger();
         self.stop_or_go_on(tid, if is_heard { stop } else { None })
@@ -166,7 +168,7 @@ impl<R: Runtime + 'static> Live<R> {
         Ok(stop)
     }
 
-    /// The thread has done one instruction.
+    /// Ends the step of thread `tid`, if it was making one. Returns a stop if the debugger asked for that step.
     pub(super) fn stepped(&mut self, tid: i32) -> Option<Stop> {
         let step = self.stepping.take_if(|step| step.tid == tid)?;
         if step.ends_run { Some(Stop::Stepped) } else { None }

@@ -43,7 +43,8 @@ pub struct Goal<'a> {
     pub step: Option<Tid>,
     pub breakpoints: Option<&'a BTreeSet<HostAddr>>,
     pub watches: &'a [Watch],
-    /// With this, a debugger is there: signals stop the run, and Ctrl-C does not reach the program.
+    /// The flag by which a debugger interrupts the run. If it is given, signals stop the run too, and Ctrl-C does not
+    /// reach the program.
     pub interrupt: Option<&'a AtomicBool>,
 }
 
@@ -75,7 +76,7 @@ enum State {
     Parked(Status),
     /// It has hit a breakpoint, and that has yet to be reported.
     AtBreakpoint,
-    /// The runtime has it.
+    /// The runtime is answering its call.
     Held,
     /// At a trap that waits for another thread.
     Blocked,
@@ -176,6 +177,8 @@ impl<R: Runtime + 'static> Live<R> {
         Ok(())
     }
 
+    /// Resumes the halted process. If a step is wanted, or the thread is on a breakpoint, only that thread moves at
+    /// first.
     fn set_out(&mut self, goal: &Goal) -> Result<()> {
         self.triggers.want(goal)?;
         let pc = self.registers(Tid(self.current)).map(|registers| HostAddr(registers.general.rip));

@@ -38,7 +38,7 @@ pub enum Progress {
 }
 
 pub(super) enum Message {
-    /// Only the tracing thread may use ptrace.
+    /// Work for the tracing thread, which alone may use ptrace.
     Use(Box<dyn FnOnce(&mut Tracee) + Send>),
     Wake,
     Done(Box<user_regs_struct>, Result<Progress, RuntimeError>),
@@ -55,6 +55,7 @@ impl Waker {
     }
 }
 
+/// The tracing thread's handle on the runtime's thread.
 pub struct Worker<R> {
     jobs: Sender<Job<R>>,
     messages: Receiver<Message>,
@@ -127,6 +128,7 @@ impl<R: Runtime + 'static> Worker<R> {
         self.queue(Job::Call { pid, tid, memory, registers: registers.into(), call });
     }
 
+    /// Does the runtime's ptrace work on `tracee`, until the call in progress ends or wakes the debugger.
     pub fn serve(&mut self, tracee: &mut Tracee) -> Result<Progress> {
         loop {
             match self.messages.recv().map_err(|_| gone()).to("finish a runtime call")? {

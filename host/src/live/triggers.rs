@@ -62,6 +62,7 @@ fn debug_register(number: usize) -> ptrace::AddressType {
 }
 
 impl Triggers {
+    /// Takes the goal's breakpoints, and splits its watches into aligned words for the debug registers.
     pub fn want(&mut self, goal: &Goal) -> Result<()> {
         self.wanted = goal.breakpoints.into_iter().flatten().map(|address| address.0).collect();
         self.watches = goal.watches.into();
@@ -84,7 +85,7 @@ impl Triggers {
         Ok(())
     }
 
-    /// The process has a new address space.
+    /// Forgets all breakpoints and watches, since the process has a new address space.
     pub fn forget(&mut self) {
         *self = Self::default();
     }
@@ -113,6 +114,7 @@ impl Triggers {
         self.originals.get(&address).copied()
     }
 
+    /// Brings the debug registers of `task` up to date.
     pub fn arm(&self, task: &mut Task) -> Result<()> {
         if task.watches == self.slots {
             return Ok(());

@@ -16,7 +16,8 @@ use crate::partial::PartialBacking;
 use crate::sys::shared::{BLOCK_BYTES, data_runs, memory_file, punch_hole};
 use crate::{Error, Result, file_size_limit};
 
-/// Every file is this long, and mostly a hole. Where the program ran off the end of one, the trace has a signal.
+/// Every memory file is this long, and mostly a hole. Where the program ran off the end of a real file, the trace has
+/// the signal.
 const FILE_BYTES: u64 = 1 << 46;
 /// The most that one mapped file, or one write, may hold.
 const DATA_LIMIT: u64 = 32 << 30;
@@ -38,7 +39,7 @@ struct Run {
 #[derive(Default)]
 pub struct SharedContents {
     runs: Vec<Run>,
-    /// A checkpoint's processes map these very files, which may have been released since.
+    /// The memory files themselves, since a checkpoint's processes map them, and replay may release them meanwhile.
     files: HashMap<u32, Arc<File>>,
 }
 
@@ -52,7 +53,7 @@ fn file_bytes() -> u64 {
     file_size_limit().map_or(FILE_BYTES, |limit| limit.min(FILE_BYTES))
 }
 
-/// Whether a memory file can have bytes up to `end`.
+/// Fails if `ulimit -f` keeps a memory file from having bytes up to `end`.
 pub fn check_file_limit(end: u64) -> Result<()> {
     match file_size_limit() {
         Some(limit) if end > limit => Err(Error::FileSizeLimit { action: "replay a mapped file", limit }),
@@ -129,7 +130,7 @@ impl Backings {
         for file in self.shared.values() {
             punch_hole(file, 0..FILE_BYTES).to("clear shared memory")?;
         }
-        // The others have been cleared when they were last let go.
+        // A file that is in `contents` but not in `shared` was cleared when it was let go.
         self.shared.clone_from(&contents.files);
         for run in &contents.runs {
             self.shared(run.number)?.write_all_at(&run.bytes, run.offset).to("restore shared memory")?;

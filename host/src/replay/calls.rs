@@ -44,7 +44,7 @@ impl Calls {
         Ok(Self { machine, events: 1..trace.event_count(), opened })
     }
 
-    /// The bytes of the next write, message or `exec`. After the last, it replays the rest of the trace, and gives `None`.
+    /// The bytes of the next write, message or `exec`. After the last, it replays the rest and gives `None`.
     pub fn next_send(&mut self, output: Output) -> Result<Option<Vec<u8>>> {
         while let Some(index) = self.events.next().map(EventIndex) {
             let event = self.machine.trace.event(index)?;
@@ -95,7 +95,7 @@ impl Calls {
     }
 }
 
-/// `None` for an event that is no syscall, or that gives the thread all new registers.
+/// A syscall's result. `None` for any other event, and for a successful `exec`, which sets all registers anew.
 fn result_of(event: &HostEvent) -> Option<i64> {
     const RAX: usize = offset_of!(libc::user_regs_struct, rax) / size_of::<u64>();
     let Cause::Syscall(number) = event.cause else { return None };

@@ -1,4 +1,4 @@
-//! Lets a debugger change the program and call its functions, in a throw-away copy.
+//! A *detour* lets a debugger change the program and call its functions, in a throw-away copy.
 //!
 //! The first change saves the state. [`Machine::end_detour`] brings it back, and so does anything that
 //! moves along the timeline.
@@ -209,7 +209,7 @@ impl Machine {
         Ok(None)
     }
 
-    /// `None` for a call that needs the outside world or another thread.
+    /// Emulates a syscall, and returns its result. `None` if it needs the outside world or another thread.
     fn detour_syscall(&mut self, call: &user_regs_struct, output: Output) -> Option<i64> {
         let at = HostAddr(call.rdi);
         let len = whole_pages(call.rsi);
@@ -223,7 +223,7 @@ impl Machine {
                 or_fail(self.detour_allocate(len, prot).map(|at| at.0 as i64))
             }
             libc::SYS_munmap => or_fail(self.change(Effect::Unmap { at, len }).map(|()| 0)),
-            // That would lift a guard.
+            // This could open a partial file's holes, which `guard.rs` has closed.
             libc::SYS_mprotect if self.has_partial(span(at.0, len)) => return None,
             libc::SYS_mprotect => or_fail(self.change(Effect::Protect { at, len, prot }).map(|()| 0)),
             // A heap that cannot grow makes `malloc` use `mmap`.

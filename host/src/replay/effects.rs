@@ -21,7 +21,7 @@ use crate::sys::tracee::{from_words, to_words, zeroed_registers};
 use crate::translate::Mode;
 use crate::{Error, Result, cpu, syscalls};
 
-/// More than a kernel runs by default.
+/// The most address spaces that a trace may have at once, which is more than a kernel allows by default.
 const PROCESS_LIMIT: usize = 1 << 15;
 /// As the digest of some output, this says that the trace has none.
 const NO_DIGEST: u32 = 0;
@@ -38,7 +38,8 @@ pub fn describe(cause: Cause) -> String {
 }
 
 impl Machine {
-    /// The current thread is at `event`. Returns what it wrote in the debugged process.
+    /// Checks the registers of the thread that stands at `event`, and applies the event. Returns the addresses that it
+    /// wrote in the debugged process.
     pub(super) fn apply(&mut self, event: &HostEvent, output: Output) -> Result<Vec<Range<u64>>> {
         if self.world.progress.event != EventIndex(0) {
             let thread = self.world.thread_mut(event.tid)?;
@@ -85,6 +86,7 @@ impl Machine {
         Ok(())
     }
 
+    /// Makes `index` the next event, and its thread the current one.
     pub(super) fn advance_to(&mut self, index: EventIndex) -> Result<()> {
         let mut next = None;
         if index.0 < self.trace.event_count() {
@@ -105,7 +107,7 @@ impl Machine {
         Ok(())
     }
 
-    /// `tid` is the thread that it applies to, which it may change for the effects that follow.
+    /// Applies one effect to thread `tid`. `Select` and `Exec` change `tid`, for the effects that follow.
     pub(super) fn apply_effect(&mut self, tid: &mut Tid, effect: &Effect, output: Output) -> Result<()> {
         let is_forbidden = |range: Range<u64>| overlap(&range, &RESERVED) || RESERVED.contains(&range.start);
         if remapped_by(effect).chain(written_by(effect)).any(is_forbidden) {
@@ -185,7 +187,8 @@ impl Machine {
         Ok(())
     }
 
-    /// Gets ready for the code that leads to `event`.
+    /// Checks that this CPU has the features that the code leading to `event` needs, and takes up any table of
+    /// estimates.
     pub(super) fn meet_needs(&mut self, event: &HostEvent) -> Result<()> {
         for effect in &event.effects {
             if let Effect::Feature(_) | Effect::Estimates(_) = effect

@@ -50,7 +50,7 @@ pub struct Goal<'a> {
     pub single_step: bool,
     /// The first moment at which this thread is the one that runs.
     pub thread: Option<Tid>,
-    /// None of them is hit at the moment that the run starts from.
+    /// Addresses to stop at. None is hit at the moment that the run starts from.
     pub breakpoints: Option<&'a BTreeSet<HostAddr>>,
     pub watches: &'a [Watch],
     pub probes: Option<&'a Probes>,
@@ -64,8 +64,8 @@ pub struct Watch {
     pub writes: bool,
 }
 
-/// Watches for reads of one or two bytes by some code alone, as when an interpreter fetches its instructions.
-/// Unlike a [`Watch`], they leave all other code at full speed.
+/// Watches `ranges` for reads of one or two bytes that the instructions in `code` make, as when an interpreter fetches
+/// its bytecode. Unlike a [`Watch`], a probe leaves all other code at full speed.
 #[derive(Clone, Debug, Default)]
 pub struct Probes {
     pub code: Range<HostAddr>,

@@ -20,7 +20,7 @@ pub enum Guarded {
     No,
     /// The instruction can be tried again.
     Opened,
-    /// Of this file.
+    /// Neither the trace nor this machine has that page of this file.
     Unavailable(PathBuf),
 }
 
@@ -41,7 +41,7 @@ impl Machine {
         self.world.process(self.current_thread()).is_ok_and(|it| it.space.regions.has_partial(range))
     }
 
-    /// Thread `tid` has just had a `SIGSEGV`.
+    /// After a `SIGSEGV` of thread `tid`, opens the pages around the fault, if a guard was its cause.
     pub(super) fn open_guard(&mut self, tid: Tid) -> Result<Guarded> {
         let process = self.world.process_mut(tid)?;
         let page = page_of(process.tracee.signal_info().to("read a signal")?.si_addr);

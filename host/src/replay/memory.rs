@@ -24,7 +24,7 @@ use crate::sys::tracee::Tracee;
 
 const PIECE_BYTES: u64 = 1 << 20;
 
-/// The program's own pages never run, only their translations.
+/// The protection that replay gives a mapping. It is never executable, since only translations run.
 pub fn real_protection(prot: i32) -> i32 {
     let real = prot & (PROT_READ | PROT_WRITE);
     if prot & PROT_EXEC != 0 { real | PROT_READ } else { real }
@@ -43,7 +43,8 @@ fn remap_area(tracee: &mut Tracee, from: Range<u64>, to: Range<u64>) -> std::io:
     tracee.inject(libc::SYS_mremap, &args).map(drop)
 }
 
-/// The recording's kernel may have merged mappings that are still apart here. They then move one by one.
+/// Does an `mremap`. The recording's kernel may have merged mappings that are still apart here, and those then move one
+/// by one.
 fn remap(tracee: &mut Tracee, from: Range<u64>, to: Range<u64>) -> std::io::Result<()> {
     // The room to grow may be part of what is set aside for the stack.
     if from.start == to.start && to.end > from.end {
@@ -124,7 +125,7 @@ impl Machine {
         Ok(())
     }
 
-    /// Shared memory is written through its file, since the mapping may be read-only.
+    /// Writes the memory of `tid`. Shared memory is written through its file, since the mapping may be read-only.
     pub(super) fn write(&mut self, tid: Tid, at: u64, bytes: &[u8]) -> Result<()> {
         let space = &self.world.process(tid)?.space;
         for region in space.regions.within(span(at, bytes.len() as u64)) {

@@ -119,7 +119,7 @@ impl Machine {
         Ok(machine)
     }
 
-    /// It has no process yet, and debugs none.
+    /// A machine that has no process yet, and debugs none.
     fn new(trace: Arc<Trace>) -> Result<Machine> {
         if trace.event_count() == 0 {
             return Err(Error::Unsupported(
@@ -173,7 +173,7 @@ impl Machine {
         self.detour.as_ref().map_or_else(|| self.world.now(), Checkpoint::moment)
     }
 
-    /// While another process runs, this is the debugged process's thread that ran last.
+    /// The debugged process's thread that runs now. While another process runs, it is the one that ran last.
     pub fn current_thread(&self) -> Tid {
         self.world.progress.focus
     }

@@ -21,6 +21,7 @@ const FOLLOWED: [i64; 7] = [
     libc::SYS_close,
 ];
 
+/// One of the syscalls in `FOLLOWED`, as the program made it.
 pub struct Call {
     pub number: i64,
     pub args: [u64; 6],
@@ -49,7 +50,7 @@ impl Opened {
         self.processes.insert(child, paths);
     }
 
-    /// `memory` is as it was before the call.
+    /// Follows one call by the process `pid`. `memory` is as it was before the call.
     pub fn note(&mut self, pid: Pid, call: &Call, memory: &Memory) {
         let paths = self.processes.entry(pid).or_default();
         let [first, second, ..] = call.args;

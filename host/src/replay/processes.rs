@@ -34,7 +34,7 @@ struct Census {
     places: HashMap<Tid, usize>,
 }
 
-/// In the order in which they began. This reads every event.
+/// All processes, in the order in which they began. This reads every event.
 pub fn processes(trace: &Trace) -> Result<Vec<Process>> {
     let mut census = Census::default();
     match trace.opening() {

@@ -49,10 +49,11 @@ struct Header {
 #[derive(Default)]
 pub struct Queue {
     first: EventIndex,
-    /// Where each begins, and then where the last ends.
+    /// Where in the buffer each event begins, and then where the last ends.
     offsets: Vec<u64>,
     /// The event after them, which is of the same thread.
     target: Option<Rc<HostEvent>>,
+    /// The most events that the queue was allowed when it was filled.
     room: usize,
 }
 
@@ -111,6 +112,8 @@ impl Machine {
         Ok(event)
     }
 
+    /// Whether the routine can apply `event`: it only sets results, and writes a little writable memory that is not
+    /// watched.
     fn is_simple(&self, event: &HostEvent, goal: &Goal) -> bool {
         let Ok(process) = self.world.process(event.tid) else { return false };
         // No effect takes more of the buffer than a header does, besides its bytes.
@@ -209,6 +212,7 @@ fn field(offset: usize) -> AsmMemoryOperand {
     rcx + (BUFFER as usize + offset)
 }
 
+/// Emits the routine that checks and applies the next event in the buffer, or else stops the thread.
 fn take_event(a: &mut CodeAssembler) -> Assembled {
     let mut decline = a.create_label();
     let mut leave = a.create_label();

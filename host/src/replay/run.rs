@@ -194,6 +194,7 @@ impl Machine {
         Ok(hit)
     }
 
+    /// Runs one instruction, and works out exactly whether it hit a watch or a probe.
     fn watched_step(&mut self, goal: &Goal) -> Result<(Exit, Option<Stop>)> {
         let probes = goal.probes.filter(|probes| probes.code.contains(&self.now().pc));
         if goal.watches.is_empty() && probes.is_none() || !self.runs_debugged() {
@@ -262,6 +263,7 @@ impl Machine {
         }
     }
 
+    /// Writes the ranges of the goal's watches and probes into the context, where the compiled checks read them.
     fn publish_watches(&mut self, goal: &Goal) {
         let probed = goal.probes.into_iter().flat_map(|probes| &probes.ranges);
         let all = goal.watches.iter().map(|watch| &watch.range).chain(probed);

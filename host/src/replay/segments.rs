@@ -8,7 +8,8 @@ use super::{Machine, Moment};
 use crate::Result;
 use crate::sys::affinity::Pin;
 
-/// No earlier than the moment to which [`Machine::jump`] leads, and before all later ticks and events.
+/// A moment that stands for the start of `segment` in comparisons. It is no earlier than the moment to which
+/// [`Machine::jump`] leads, and before all later ticks and events.
 pub fn start_of(segment: &Segment) -> Moment {
     Moment {
         event: EventIndex(segment.event.0 + 1),

@@ -24,7 +24,7 @@ pub struct ThreadState {
     pub pid: Pid,
     pub space: SpaceId,
     pub registers: user_regs_struct,
-    /// The XSAVE area. It is out of date while the thread is loaded.
+    /// The XSAVE area. It is out of date while the thread's vector registers are loaded in the CPU.
     pub vectors: Rc<[u8]>,
     pub name: Rc<[u8]>,
     pub image: Rc<Image>,
@@ -35,6 +35,7 @@ pub struct ThreadState {
 /// The part of the state that can be copied without a `fork`.
 #[derive(Clone, Default)]
 pub struct Progress {
+    /// The number of the next event to apply.
     pub event: EventIndex,
     /// That event, unless the trace has ended.
     pub next: Option<Rc<HostEvent>>,
@@ -48,7 +49,7 @@ pub struct Progress {
     pub announced: bool,
     /// AVX-512 has been used, whether or not it was offered.
     pub wide: bool,
-    /// What the code so far has needed of the CPU.
+    /// The effects that name what the code so far has needed of the CPU.
     pub needs: Rc<Vec<Effect>>,
     pub threads: BTreeMap<Tid, ThreadState>,
     pub last_space: SpaceId,

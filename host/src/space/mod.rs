@@ -37,6 +37,7 @@ pub struct Space {
     pub regions: Regions,
     pub cache: Rc<RefCell<Cache>>,
     version: u64,
+    /// How often the cache has had to be checked against this space's code.
     clashes: u32,
 }
 
@@ -105,7 +106,8 @@ impl Space {
         }
     }
 
-    /// If the cache has been serving a relative, it is left for [`Space::claim_cache`] to check.
+    /// Invalidates the translations of `ranges`. If the cache last served another space, it is left for
+    /// [`Space::claim_cache`] to check.
     fn code_changed(&mut self, ranges: impl Iterator<Item = Range<u64>>) {
         let old = std::mem::replace(&mut self.version, unique_number());
         let mut cache = self.cache.borrow_mut();

@@ -75,7 +75,7 @@ structures! {
         _rest: [u64; 13],
     }
 
-    /// The C library has another.
+    /// The kernel's structure, whose layout differs from the C library's.
     SigAction = "struct sigaction" in "asm/signal.h" { sa_handler: u64, sa_flags: u64, sa_restorer: u64, sa_mask: u64 }
 
     AuxiliaryEntry = "Elf64_auxv_t" in "elf.h" { a_type: u64, a_un: u64 }
@@ -126,7 +126,7 @@ structures! {
 }
 
 impl SigInfo {
-    /// For a signal that a process has sent. It shares its place with `si_addr`.
+    /// The sender, for a signal that a process has sent. This field shares its place with `si_addr`.
     pub fn si_pid(&self) -> i32 {
         self.si_addr as i32
     }

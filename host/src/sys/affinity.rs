@@ -9,7 +9,8 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
-/// How often the kernel may move the pair, so that several recordings spread over the machine.
+/// How often the kernel may move the supervisor and the program to another core, so that several recordings spread over
+/// the machine.
 const LEASE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy)]

@@ -13,7 +13,7 @@ use super::signals::spawn_without_signals;
 
 const PERIOD: Duration = Duration::from_millis(3);
 
-/// Belongs to the thread that made it.
+/// Interrupts the long waits of the thread that made it.
 pub struct Alarm {
     /// Counts the starts and the ends of waits, so it is odd during one.
     phase: Arc<AtomicU64>,
@@ -32,7 +32,7 @@ impl Alarm {
         Ok(Self { phase })
     }
 
-    /// A syscall in `wait` fails with `EINTR` if it takes long.
+    /// Runs `wait`, in which a syscall fails with `EINTR` if it takes long.
     pub fn during<T>(&self, wait: impl FnOnce() -> T) -> T {
         self.phase.fetch_add(1, Relaxed);
         let result = wait();

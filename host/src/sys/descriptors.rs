@@ -59,7 +59,7 @@ pub fn give(tracee: &mut Tracee, memory: &Memory, file: &File, access: i32) -> i
     }
 }
 
-/// Returns the limit that `pid` had.
+/// Sets the limit on open files of `pid` to `new`, if that is given. Returns the limit that it had.
 fn swap_descriptor_limit(pid: i32, new: Option<libc::rlimit>) -> io::Result<libc::rlimit> {
     let mut old = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     let new = new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);

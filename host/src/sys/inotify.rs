@@ -50,7 +50,7 @@ impl Inotify {
         unsafe { libc::inotify_rm_watch(self.0.as_raw_fd(), watch.0) };
     }
 
-    /// Does not wait.
+    /// The next notice, if one is there already.
     pub fn next_notice(&self) -> Option<Notice> {
         loop {
             // Only the events of a folder are followed by a name.

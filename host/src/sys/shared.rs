@@ -47,7 +47,7 @@ pub fn punch_hole(file: &File, range: Range<u64>) -> io::Result<()> {
 /// What another process needs to map [`SharedMemory`].
 pub enum Handle {
     File(File),
-    /// The id of a segment, which goes with its last user. `ulimit -f` holds for a memory file, but not for this.
+    /// The id of a System V segment, which goes with its last user. It serves where `ulimit -f` forbids a memory file.
     SystemV(i32),
 }
 

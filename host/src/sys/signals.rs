@@ -19,14 +19,15 @@ const FORWARDED_SIGNALS: [Signal; 7] = {
     [SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM]
 };
 
-/// A kernel may hold the second copy of a signal back for over a second.
+/// Two arrivals of a signal within this time may be copies of one. A running GPU kernel may hold the second back for
+/// over a second.
 const ECHO_TIME: Duration = Duration::from_secs(3);
 
-/// The process that gets them, or 0.
+/// The process that gets the forwarded signals, or 0.
 static TARGET: AtomicI32 = AtomicI32::new(0);
 /// The first process has ended, and has left others running.
 static LINGERING: AtomicBool = AtomicBool::new(false);
-/// A signal has asked for the end of those.
+/// A signal has asked for the end of those other processes.
 static END_REQUESTED: AtomicBool = AtomicBool::new(false);
 /// The signal that is for the supervisor itself, or 0, and whether it has come.
 static DIVERTED: AtomicI32 = AtomicI32::new(0);
@@ -73,7 +74,8 @@ extern "C" fn forward(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_v
     }
 }
 
-/// Slurm and systemd signal every process of a job. The program then gets its own copy, and the forwarded one too.
+/// Recognises the second copy of a signal. Slurm and systemd signal every process of a job, so the program gets its own
+/// copy, and the forwarded one too.
 #[derive(Default)]
 pub struct Echoes {
     last: Option<Arrival>,
@@ -132,7 +134,7 @@ impl Forwarding {
         END_REQUESTED.load(Relaxed)
     }
 
-    /// The program's first process has gone, and its id may be reused.
+    /// Stops forwarding, since the program's first process has gone and its id may be reused.
     pub fn stop() {
         TARGET.store(0, Relaxed);
     }
@@ -191,8 +193,8 @@ impl Drop for Ignoring {
     }
 }
 
-/// The syscall itself, since the C library refuses the signals that it keeps for its threads.
-/// The caller vouches for the handler in `new`.
+/// Sets a signal's action, and returns the former one. It makes the syscall itself, since the C library refuses the
+/// signals that it keeps for its threads. The caller vouches for the handler in `new`.
 unsafe fn swap_action(signal: i32, new: &abi::SigAction) -> io::Result<abi::SigAction> {
     let mut former = abi::SigAction::new_zeroed();
     // SAFETY: both pointers lead to the structure that the call takes.

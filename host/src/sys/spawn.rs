@@ -33,7 +33,7 @@ impl From<io::Error> for Failure {
     }
 }
 
-/// The thread is left at the end of its `execve`.
+/// Starts the program at `path`, and leaves its thread stopped at the end of its `execve`.
 pub fn spawn(
     path: &CStr,
     args: &[CString],
@@ -74,12 +74,13 @@ fn pointers(list: &[CString]) -> Vec<*const libc::c_char> {
     list.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect()
 }
 
-/// Returns whether the filter is in place. Only a child that is about to `execve` may call it.
+/// Sets up the child and installs its filter. Returns whether the filter is in place. Only a child that is about to
+/// `execve` may call it.
 unsafe fn confine(confinement: Confinement, filter: &libc::sock_fprog) -> bool {
     const READ_PERSONALITY: libc::c_ulong = 0xffff_ffff;
     // SAFETY: the calls read only their arguments, and the child has no more use for its descriptors.
     unsafe {
-        // Rust's runtime ignores it, which the program would inherit.
+        // Rust's runtime ignores `SIGPIPE`, and the program would inherit that.
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         // Containers often refuse this. Addresses then differ between runs, and a trace holds those of its own.
         libc::personality((libc::personality(READ_PERSONALITY) | libc::ADDR_NO_RANDOMIZE) as _);
@@ -103,7 +104,7 @@ unsafe fn confine(confinement: Confinement, filter: &libc::sock_fprog) -> bool {
     }
 }
 
-/// A child that fails exits with its `errno`.
+/// Follows the child to the end of its `execve`. A child that fails exits with its `errno`.
 fn await_exec(mut tracee: Tracee) -> Result<Tracee, Failure> {
     let mut tried_exec = false;
     loop {

@@ -61,9 +61,11 @@ impl Status {
 #[derive(Debug)]
 pub struct Tracee {
     pub tid: i32,
-    /// A `syscall` instruction. It is elsewhere only until the fixed routines are mapped.
+    /// The address of the `syscall` instruction at which the supervisor has the thread stop. It is `DOORBELL` once the
+    /// fixed routines are mapped.
     pub doorbell: u64,
     at_doorbell: bool,
+    /// The core to which the thread was last confined.
     core: Option<usize>,
     /// It is not kept on the supervisor's core.
     is_roaming: bool,

@@ -1,8 +1,8 @@
 //! Finds the pages that a program has written, without stopping it and without reading them.
 //!
-//! A `userfaultfd` in its asynchronous mode protects the pages, and the kernel itself lifts that at a write.
-//! `PAGEMAP_SCAN` lists those that have lost their protection, and renews it. Both came with Linux 6.7. See the kernel's
-//! `admin-guide/mm/pagemap`.
+//! A `userfaultfd` in its asynchronous mode write-protects the pages, and the kernel itself lifts that at a write.
+//! `PAGEMAP_SCAN` lists the pages that have lost their protection, and renews it. Both came with Linux 6.7. The
+//! constants and structures are the kernel's: see its `admin-guide/mm/pagemap`.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -73,8 +73,9 @@ struct PageRegion {
     categories: u64,
 }
 
-/// For one address space.
+/// Tracks the writes in one address space.
 pub struct WriteTracker {
+    /// The `userfaultfd`. No fault is ever read from it, but the protection lasts only while it is open.
     faults: File,
     pagemap: File,
     /// These pages have become zeros. They have no entries, so a scan leaves them out.
@@ -82,7 +83,8 @@ pub struct WriteTracker {
 }
 
 impl WriteTracker {
-    /// Only the program can make the descriptor for its memory. It does not keep it.
+    /// Has the program make a `userfaultfd`, since one serves only the memory of the process that made it. The
+    /// supervisor takes a copy, and the program's descriptor is closed.
     pub fn open(tracee: &mut Tracee, pid: i32) -> io::Result<Self> {
         let fd = tracee.inject(libc::SYS_userfaultfd, &[UFFD_USER_MODE_ONLY])?;
         let faults = take(pid, fd as i32);
@@ -102,7 +104,8 @@ impl WriteTracker {
         }
     }
 
-    /// Those of `pages` that were written since they were last asked about. At first that is all that were touched.
+    /// The runs of `pages` that were written since they were last asked about. The first call for a range registers it,
+    /// and gives every page that has been touched.
     pub fn written(&self, pages: Range<u64>) -> io::Result<Vec<Range<u64>>> {
         let mut written: RangeSet<u64> = self.register_and_scan(pages.clone())?.into_iter().collect();
         let mut discarded = self.discarded.borrow_mut();
@@ -127,7 +130,7 @@ impl WriteTracker {
         self.scan(pages)
     }
 
-    /// Fails with `EPERM` if the pages are not registered.
+    /// Lists the written pages, and protects them again. Fails with `EPERM` if the pages are not registered.
     fn scan(&self, mut pages: Range<u64>) -> io::Result<Vec<Range<u64>>> {
         let mut written = Vec::new();
         let mut regions = [PageRegion::default(); RUNS_AT_ONCE];

@@ -29,7 +29,7 @@ pub(super) fn reads(access: OpAccess) -> bool {
     matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
 }
 
-/// For a string instruction, a gather or a scatter, this is one element.
+/// The size of one of the instruction's accesses. For a string instruction, a gather or a scatter, that is one element.
 pub(super) fn bytes(instruction: &Instruction, memory: &UsedMemory) -> u64 {
     let element = if instruction.is_string_instruction() { instruction.memory_size().size() } else { 0 };
     match memory.memory_size().size().max(element) {

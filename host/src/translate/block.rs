@@ -32,7 +32,8 @@ pub(super) struct Block<'a> {
 }
 
 impl Block<'_> {
-    /// `link` is how the block is arrived at. A loop stays in one piece up to `loop_end`, though that repeats its first pass.
+    /// Emits the block. `link` is how it is arrived at. Up to `loop_end` it never jumps into another block, so that a
+    /// loop stays in one piece, though the code of its first pass is then there twice.
     pub fn translate(&mut self, link: Link, loop_end: Option<u64>) {
         let mut buffer = [0; BLOCK_BYTES];
         let fetched = self.cache.pages.fetch(self.source, self.start, self.id, &mut buffer);
@@ -158,7 +159,7 @@ impl Block<'_> {
         Continue(())
     }
 
-    /// What is emitted next may fault, and has to look as if the instruction at `pc` had.
+    /// Notes that what is emitted next may fault, and then has to look as if the instruction at `pc` had.
     pub fn may_fault(&mut self, pc: u64) {
         let at = self.cache.hot.here() as u32;
         self.cache.fault_sites.push(FaultSite {
@@ -218,7 +219,8 @@ impl Block<'_> {
         self.branch(&[JUMP], instruction);
     }
 
-    /// A trap nearly always returns to its caller, and this saves the supervisor a syscall.
+    /// Emits code that copies the return address into the context. A trap nearly always needs it, and this saves the
+    /// supervisor a syscall.
     fn note_stack_top(&mut self, pc: u64) {
         self.steal(Stolen::of(SPARE));
         self.may_fault(pc);
@@ -227,7 +229,8 @@ impl Block<'_> {
         self.cache.hot.store(STACK_TOP, SPARE);
     }
 
-    /// No other thread runs beside this one, so there is nothing to pause for, but the turn may end.
+    /// Translates `pause`. No other thread runs beside this one, so it does not wait, but ends the turn if the
+    /// supervisor has asked for that.
     fn pause(&mut self, instruction: &Instruction) {
         self.steal(Stolen::of(RCX));
         self.cache.hot.load(RCX, STOPS_SPINNING);
@@ -236,6 +239,8 @@ impl Block<'_> {
         self.cache.hot.land(goes_on);
     }
 
+    /// Emits a jump to the fixed routine `via`, which either does the instruction and comes back, or exits for
+    /// `reason`.
     fn try_fast_path(&mut self, instruction: &Instruction, reason: Reason, via: u64) {
         self.restore(Stolen::ALL);
         let next = self.cache.hot.here() + JUMP_BYTES;

@@ -20,12 +20,14 @@ pub type BlockId = u32;
 pub struct Translation {
     pub pc: u64,
     pub link: Link,
+    /// The address in the cache at which it starts.
     pub head: u32,
     /// Where it goes on after its tick, if it starts with one.
     pub body: u32,
     /// The next older block for the same pc, which is arrived at in another way.
     other: Option<BlockId>,
-    /// How many of the pages that it rests on are different now, and one more if it needs an unused feature.
+    /// How many reasons it has to be invalid: one for each of its source pages that differs now, one if it needs a CPU
+    /// feature not yet used, and one for each time it was discarded. It is valid at 0.
     changed: u32,
     /// A newer translation has taken its place.
     is_replaced: bool,
@@ -56,7 +58,8 @@ impl Cache {
         self.variants(pc).find(|(_, block)| block.link == link).map(|(id, _)| id)
     }
 
-    /// Its body comes next.
+    /// Lists a new block that starts at `head`, and whose body is emitted next. It replaces any with the same pc and
+    /// link.
     pub(super) fn add_block(&mut self, pc: u64, link: Link, head: u64) -> BlockId {
         let id = self.translations.len() as BlockId;
         let replaced = self.variant(pc, link);
@@ -147,8 +150,8 @@ impl Cache {
         if self.cold.here() + HEADROOM > COLD.end { self.clear() } else { self.commit() }
     }
 
-    /// Whatever still branches to a block at `pc` goes to its next translation. That is enough for volatile code,
-    /// whose blocks end at a call.
+    /// Invalidates the blocks that start at `pc` for good. Whatever still branches to one goes to its next translation.
+    /// That is enough for volatile code, whose blocks end at a call.
     pub fn discard(&mut self, pc: u64) {
         self.begin();
         let ids: Vec<_> = self.variants(pc).map(|(id, _)| id).collect();

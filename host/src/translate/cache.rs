@@ -24,6 +24,7 @@ use crate::cpu::{ARITHMETIC_FLAGS, Needs, PARITY_FLAG, ZERO_FLAG};
 use crate::layout::*;
 use crate::sys::shared::SharedMemory;
 
+/// A place where translated code stops for the supervisor. The program goes on at `pc`.
 #[derive(Clone, Copy, Debug, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub struct Exit {
     pub reason: Reason,
@@ -38,7 +39,7 @@ impl Exit {
         Self { reason, pc, site: None, link: Link::Jump(stolen) }
     }
 
-    /// For an instruction that the supervisor has done itself.
+    /// An exit to `pc`, for use after an instruction that the supervisor has done itself.
     pub fn to(pc: u64) -> Self {
         Self::new(Reason::Branch, pc, Stolen::ALL)
     }
@@ -59,9 +60,9 @@ pub struct Cache {
     pub memory: SharedMemory,
     /// Identifies the state of the program's code that the translations were made from. See [`crate::space::Space`].
     pub version: u64,
-    /// Changes whenever code goes to which a call could return. No two caches have the same.
+    /// Changes whenever the cache may have lost code to which a call could return. No two caches have the same epoch.
     pub epoch: u64,
-    /// Instructions that need any of this stop.
+    /// The CPU features that the recording has not used yet. An instruction that needs one stops.
     pub(super) unused: Needs,
     /// The blocks that need more than plain x86-64.
     pub(super) needs: Vec<(BlockId, Needs)>,
@@ -81,12 +82,13 @@ pub struct Cache {
     /// The code whose narrow reads are checked, whatever the mode.
     pub(super) probed: Range<u64>,
     pub(super) fault_sites: Vec<FaultSite>,
+    /// The code being emitted for blocks. The rarely run code for exits goes to `cold`.
     pub(super) hot: Code,
     pub(super) cold: Code,
     pub(super) region: Region,
     pub(super) encoder: Encoder,
     pub(super) info: InstructionInfoFactory,
-    /// The first is [`MISS_EXIT`].
+    /// Every exit, by the number that its code reports. The first is [`MISS_EXIT`].
     pub(super) exits: Vec<Exit>,
     /// The code in front of a block, for each way in which it has been arrived at.
     pub(super) entries: FxHashMap<(u64, Link), u32>,
@@ -192,7 +194,7 @@ impl Cache {
         }
     }
 
-    /// Makes all that has been emitted last.
+    /// Writes the emitted code to the cache's memory for good, unlike that of a single step.
     pub(super) fn commit(&mut self) {
         // Translated code is spread more thinly than the program's own, and would miss the TLB more.
         while self.huge_end < self.hot.here() && self.code_bytes() > HUGE_PAGE / 4 {
@@ -253,14 +255,15 @@ impl Cache {
         }
     }
 
-    /// Whether a jump back to `pc` sets the flags as `cmp eax, eax` does. The block there rests on the same pages.
+    /// Whether the code at `pc` overwrites the flags before it reads them. A jump back to there then needs to keep no
+    /// flags, and leaves them as `cmp eax, eax` does.
     pub(super) fn flags_dead_at(&mut self, source: Source, pc: u64) -> bool {
         let mut bytes = [0; LOOKAHEAD_BYTES];
         let fetched = self.pages.fetch(source, pc, None, &mut bytes);
         !fetched.is_volatile && overwrites_flags(&bytes[..fetched.len])
     }
 
-    /// The flags after the tick that `exit` has left undone.
+    /// The flags as they would be after the tick that `exit` has left undone.
     pub fn flags_after(&mut self, source: Source, exit: &Exit, flags: u64) -> u64 {
         let dead = matches!(exit.link, Link::Back(_)) && self.flags_dead_at(source, exit.pc);
         if dead { flags & !ARITHMETIC_FLAGS | ZERO_FLAG | PARITY_FLAG } else { flags }

@@ -34,7 +34,7 @@ impl KeptCache {
 pub struct Caches {
     pub routines: Routines,
     saved: Option<SavedCaches>,
-    /// Those of the programs that were started last, newest first.
+    /// The caches of the programs that were started last, newest first.
     caches: RefCell<VecDeque<KeptCache>>,
 }
 

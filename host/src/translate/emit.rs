@@ -27,8 +27,8 @@ impl Code {
         self.raw(&(value as u32).to_le_bytes());
     }
 
-    /// Slots are named relative to the pc. Zen 4 then hands a stored value to its load at once, where an absolute
-    /// address takes seven cycles.
+    /// Emits a move between `register` and a slot. Slots are named relative to the pc: Zen 4 then hands a stored value
+    /// to its load at once, where an absolute address takes seven cycles.
     fn with_slot(&mut self, opcode: u8, register: Register, slot: u64) {
         let number = register.number() as u8;
         self.raw(&[0x48 | (number >> 3) << 2, opcode, (number & 7) << 3 | 5]);
@@ -104,7 +104,7 @@ impl Code {
         self.displacement(target)
     }
 
-    /// Returns where it lies.
+    /// Emits the 32-bit displacement to `target` that ends an instruction. Returns where it lies.
     pub fn displacement(&mut self, target: u64) -> u64 {
         let site = self.here();
         self.raw(&displacement(site, target));

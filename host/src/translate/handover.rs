@@ -11,7 +11,7 @@ use super::emit::Code;
 use crate::layout::*;
 use crate::registers::general_register;
 
-/// Where a thread stands that has come through [`LEAVE`].
+/// The pc of a thread that has come through [`LEAVE`], and has stopped at the `syscall` there.
 const RUNG: u64 = BELL + SYSCALL_BYTES;
 
 fn slots() -> impl Iterator<Item = (Register, u64)> {

@@ -45,14 +45,16 @@ impl Link {
         if let Link::Jump(stolen) | Link::Back(stolen) = self { stolen } else { Stolen::ALL }
     }
 
-    /// How the block itself is arrived at.
+    /// The link of the block itself. For a call or an indirect branch, that is a plain jump from the code in front of
+    /// it.
     pub fn of_block(self) -> Link {
         if let Link::Back(_) = self { self } else { Link::Jump(self.stolen()) }
     }
 }
 
 impl Code {
-    /// Completes a call.
+    /// Emits the callee's half of a call. It moves the cache's return address from the stack to the return table, and
+    /// pushes the program's own in its place.
     pub fn note_call(&mut self) {
         // pop rcx; push r10; movzx r10d, sp; mov [RETURN_TABLE + (r10 + 8) * 4], ecx
         self.raw(&[0x59, 0x41, 0x52, 0x44, 0x0f, 0xb7, 0xd4, 0x42, 0x89, 0x0c, 0x95]);

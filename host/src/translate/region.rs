@@ -30,7 +30,8 @@ pub struct Region {
     queue: BinaryHeap<Reverse<(u64, usize)>>,
 }
 
-/// A bit for the low bits of each address. Neighbours share a cache line, as they do not in a hash table.
+/// A set of addresses that may give false matches, with one bit for each value of their low bits. Neighbours share a
+/// cache line, as they do not in a hash table.
 pub struct Filter(Vec<u64>);
 
 impl Filter {
@@ -68,7 +69,7 @@ impl Region {
 }
 
 impl Cache {
-    /// Whether there is such a block, or will soon be. Code that ran on past its start would be there twice.
+    /// Whether a block for `pc` and `link` exists, or soon will. A block that ran on past `pc` would repeat its code.
     pub(super) fn starts_block(&self, pc: u64, link: Link) -> bool {
         self.region.starts.may_hold(pc)
             && (self.region.wanted.contains(&(pc, link)) || self.block(pc, link).is_some())

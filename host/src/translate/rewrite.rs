@@ -43,7 +43,7 @@ impl Block<'_> {
         }
     }
 
-    /// One fault site serves a whole run of copied instructions.
+    /// Emits an instruction unchanged. One fault site serves a whole run of such instructions.
     fn copy(&mut self, bytes: &[u8]) {
         self.cache.hot.raw(bytes);
         let shift = |site: &FaultSite| site.pc.wrapping_sub(site.at.into());
@@ -57,7 +57,7 @@ impl Block<'_> {
         }
     }
 
-    /// `displacement` says where in `bytes` that field lies.
+    /// Translates an instruction that does not branch. `displacement` gives the place of that field in `bytes`.
     pub fn ordinary(
         &mut self,
         instruction: &Instruction,

@@ -25,7 +25,7 @@ impl Routines {
         })?;
         routines.add(LEAVE, |a| a.db(&handover::leave().bytes))?;
         routines.add(BELL, |a| a.db(&handover::bell().bytes))?;
-        // Recording and replay each have real ones.
+        // These only stop the thread. Recording and replay each put their own routines here.
         for entry in [FAST_RDTSC, FAST_RDTSCP, FAST_PATH] {
             routines.add(entry, |a| a.jmp(LEAVE))?;
         }
@@ -56,6 +56,7 @@ impl Routines {
     }
 }
 
+/// The routines at `RETURN_MISS` and `RETURN`. They lie together, so that a short branch reaches one from the other.
 fn return_routine() -> Code {
     let mut code = Code { base: RETURN_MISS, bytes: Vec::new() };
     // The tick is left to a landing pad: lea r11, [r11 + 1]

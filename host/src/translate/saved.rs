@@ -34,7 +34,8 @@ fn trace_marker(cache: &Path, trace: &Metadata) -> PathBuf {
     cache.join("own-traces").join(version_name(trace))
 }
 
-/// Lets replays of the trace at `path` use the saved translations, and a vendor's device. It has just been recorded, and is complete.
+/// Marks the complete trace at `path` as the user's own, so that its replays may use the saved translations and a
+/// vendor's device.
 pub fn remember_own_trace(path: &Path) {
     let Some(cache) = cache_folder() else { return };
     let Some(trace) = fs::metadata(path).ok().filter(Metadata::is_file) else { return };
@@ -89,7 +90,8 @@ impl SavedCaches {
         }
     }
 
-    /// The program has ended.
+    /// Saves the cache of a program that has ended, if it has enough new code. A large and stale one is deleted
+    /// instead.
     pub fn save(&self, program: &Path, cache: &mut Cache) {
         let path = self.path(program, cache.mode);
         if cache.code_bytes() > LARGE_BYTES && cache.pages.is_mostly_stale() {

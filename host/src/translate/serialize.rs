@@ -58,7 +58,7 @@ fn next<T: BorshDeserialize>(from: &mut impl Read) -> io::Result<T> {
 }
 
 impl Cache {
-    /// Every block becomes invalid.
+    /// Writes the cache to `file`. Every block is made invalid first, so that none runs until its code is mapped again.
     pub(super) fn save(&mut self, mut file: &File) -> io::Result<()> {
         self.compare_pages(0..u64::MAX, |_| Contents::NotCode);
         let mut body = BufWriter::with_capacity(PIECE_BYTES, Summed::new(file));

@@ -23,6 +23,7 @@ pub struct Source<'a> {
     pub regions: &'a Regions,
 }
 
+/// What the translator found in one page of the program.
 #[derive(Clone, PartialEq, Eq, borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub enum Contents {
     NotCode,

@@ -12,6 +12,7 @@ use super::block::Block;
 use super::steal::{SPARE, Stolen};
 use crate::layout::{PORTABLE_COMPONENTS, TEMPORARY};
 
+/// The kinds of instruction that save or restore that state.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
     /// `fnstenv` and `fnsave`.
@@ -48,7 +49,7 @@ impl Form {
         const X87_POINTER: Field = Field { offset: 12, bytes: 8, value: 0 };
         /// The x87 instruction pointer, and the data pointer, which AMD's CPUs seldom store.
         const POINTERS: Field = Field { offset: offset_of!(FpState, rip), bytes: 16, value: 0 };
-        /// AMD's CPUs have another.
+        /// The mask of valid `mxcsr` bits gets Intel's value, since AMD's CPUs store another.
         const MXCSR_MASK: Field = Field { offset: offset_of!(FpState, mxcsr_mask), bytes: 4, value: 0xffff };
         match self {
             Form::X87 => &[X87_POINTER],
@@ -113,7 +114,7 @@ impl Block<'_> {
         }
     }
 
-    /// The address, without its segment's base.
+    /// Emits code that puts the address of the memory operand in `SPARE`, without its segment's base.
     fn operand_into_spare(&mut self, instruction: &Instruction) {
         let mut lea = *instruction;
         lea.set_code(Op::Lea_r64_m);
