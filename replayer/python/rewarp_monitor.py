@@ -26,6 +26,7 @@ SHORT_FLOATS = {"__half": False, "__nv_bfloat16": True, "__hip_bfloat16": True, 
 # A name in an expression, other than a member's.
 NAME = re.compile(r"(?<![\w.$])(?<!->)[A-Za-z_]\w*(?:::\w+)*")
 REGISTER = re.compile(r"[$%]([A-Za-z]\w*)")
+ASSIGNMENT = re.compile(r"\s*([-+*/%&|^]|<<|>>)?=(?!=)")
 # Among a breakpoint's commands, this goes on with the motion that reached it.
 CONTINUE = re.compile(r"(process\s+)?(c|cont|continue)")
 ORIGIN_HELP = (
@@ -87,13 +88,25 @@ def element_type(type_name: str, size: int, is_float: bool, is_signed: bool | No
     return "" if is_signed is None else f"--type {'int' if is_signed else 'uint'}{8 * size}"
 
 
+def is_assigned(register: re.Match[str]) -> bool:
+    """Whether the expression changes the register that was found in it."""
+    before = register.string[: register.start()].rstrip()
+    after = register.string[register.end() :].lstrip()
+    if before.endswith(("++", "--")) or after.startswith(("++", "--")):
+        return True
+    # `*(int *)$rd1 = 5` changes only memory.
+    return bool(ASSIGNMENT.match(after)) and not before.endswith(("*", ")"))
+
+
 def with_registers(expression: str, literal: Callable[[str], str | None]) -> str:
     """Puts the values of the device's registers in their places. No debugger can spell a name that begins with `%`."""
 
     def value(found: re.Match[str]) -> str:
         before = expression[: found.start()].rstrip()[-1:]
         is_remainder = found[0][0] == "%" and (before.isalnum() or before in (")", "]", "_"))
-        return found[0] if is_remainder else literal(found[1]) or found[0]
+        if is_remainder or is_assigned(found):
+            return found[0]
+        return literal(found[1]) or found[0]
 
     return REGISTER.sub(value, expression)
 

@@ -20,11 +20,15 @@ tests!(
     stock_debuggers_open_a_core,
     a_core_leaves_out_the_unused_stack,
     save_core_overwrites_secrets,
+    a_live_core_overwrites_a_kernels_secrets,
+    kernels_have_symbols_after_an_exec,
     a_killed_session_leaves_nothing,
     packed_sources_are_shown,
     opencl_source_is_named_after_its_file,
     live_mode_runs_with_no_debugger
 );
+
+const TOKEN: &str = "q7Zr41xWk9Lm2Vb8";
 
 pub fn dot() -> Recording {
     Recording::of(build("examples/dot.cu", &["-g", "-G"]), &[])
@@ -182,7 +186,6 @@ fn a_core_leaves_out_the_unused_stack() {
 }
 
 fn save_core_overwrites_secrets() {
-    const TOKEN: &str = "q7Zr41xWk9Lm2Vb8";
     let program = build("tests/debugger/programs/two_calls.c", &["-g"]);
     let password = "--password=h5Tn03pYc6Ds";
     let recording =
@@ -202,6 +205,33 @@ fn save_core_overwrites_secrets() {
         let core = std::fs::read(recording.folder().join(name)).unwrap();
         assert_eq!(core.windows(TOKEN.len()).any(|bytes| bytes == TOKEN.as_bytes()), is_kept, "{name}");
     }
+}
+
+fn a_live_core_overwrites_a_kernels_secrets() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut live = rewarp();
+    live.current_dir(&folder).env("SERVICE_TOKEN", TOKEN).args(["live", "--batch"]);
+    for command in ["b token.cu:14", "c", "save-core cleaned", "save-core --keep-secrets kept"] {
+        live.args(["-e", command]);
+    }
+    run(live.arg("--").arg(build("tests/debugger/programs/token.cu", &["-g", "-G"]))).success();
+    for (name, copies) in [("cleaned", 0), ("kept", 2)] {
+        let mut replay = rewarp();
+        replay.current_dir(&folder).args(["replay", name, "--batch", "-e", "p token", "-e", "p kept"]);
+        let output = run(&mut replay);
+        assert_eq!(output.success().stdout.matches(&format!("\"{TOKEN}\"")).count(), copies, "{output:?}");
+    }
+}
+
+fn kernels_have_symbols_after_an_exec() {
+    let mut live = rewarp();
+    live.env("SERVICE_TOKEN", TOKEN).args(["live", "--gdb", "--batch"]);
+    live.args(["-e", "break numbers.cu:11", "-e", "continue", "-e", "p n", "--"]);
+    for name in ["token", "numbers"] {
+        live.arg(build(format!("tests/debugger/programs/{name}.cu"), &["-g", "-G"]));
+    }
+    let output = run(&mut live);
+    assert!(output.success().stdout.ends_with(" = 4\n"), "{output:?}");
 }
 
 /// The output's pipe closes only when the debugger has ended too.

@@ -218,6 +218,8 @@ def print_as_meant(session: Session, arguments: str) -> None:
 
 def watch_as_meant(session: Session, command: str) -> None:
     """Runs after GDB's own command, which has taken a `__managed__` variable for the pointer to it."""
+    if side_now() == "gpu":
+        return
     watchpoint = gdb.breakpoints()[-1]
     written = watchpoint.expression + (f" if {watchpoint.condition}" if watchpoint.condition else "")
     if (meant := as_meant(session.monitor, written)) != written:
@@ -231,6 +233,8 @@ def watch_as_meant(session: Session, command: str) -> None:
 
 def display_as_meant(session: Session, _: str) -> None:
     """Like `watch_as_meant`. GDB lists the newest last."""
+    if side_now() == "gpu":
+        return
     newest = DISPLAY.fullmatch(gdb.execute("info display", to_string=True).splitlines()[-1])
     if newest and newest[1] not in session.displays:
         if (meant := as_meant(session.monitor, newest[2])) != newest[2]:

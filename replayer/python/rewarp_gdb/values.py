@@ -5,7 +5,16 @@ from __future__ import annotations
 import re
 
 import gdb
-from rewarp_monitor import NAME, SHORT_FLOATS, Monitor, short_float, with_registers
+from rewarp_monitor import (
+    NAME,
+    REGISTER,
+    SHORT_FLOATS,
+    Monitor,
+    Refused,
+    is_assigned,
+    short_float,
+    with_registers,
+)
 
 from .inferiors import inlined_depth, side_now, thread_id
 
@@ -65,11 +74,22 @@ def register_variable(monitor: Monitor, name: str) -> str | None:
     return f"$_register_{name}"
 
 
+def check_assignments(monitor: Monitor, expression: str) -> None:
+    """GDB would take a register that it cannot spell for a new convenience variable, and assign to that."""
+    for found in filter(is_assigned, REGISTER.finditer(expression)):
+        name = found[1]
+        if gdb.selected_frame().architecture().registers().find(name):
+            continue
+        if monitor.ask(f"register {thread_id(gdb.selected_thread())} {name}"):
+            raise Refused(f"GDB cannot change the register {name}; assign to a variable instead")
+
+
 def as_meant(monitor: Monitor, expression: str) -> str:
     """The expression for the selected frame."""
     if not gdb.selected_thread():
         return expression
     if side_now() == "gpu":
+        check_assignments(monitor, expression)
         return with_registers(expression, lambda name: register_variable(monitor, name))
     return with_managed(monitor, gdb.selected_frame().pc(), expression)
 

@@ -16,7 +16,9 @@ import lldb
 from rewarp_monitor import CONTINUE, NAME, Monitor, Refused
 
 from . import values
+from .breakpoints import commands_of
 from .hit_counts import HitCounts
+from .watchpoints import run_python
 
 # A breakpoint: its target's label, and its id.
 Key = tuple[str, int]
@@ -99,10 +101,11 @@ def judge_condition(frame: lldb.SBFrame, location: lldb.SBBreakpointLocation) ->
     if conditions.ignored.get(key):
         conditions.ignored[key] -= 1
         return False
-    lines = lldb.SBStringList()
-    breakpoint.GetCommandLineCommands(lines)
+    commands = commands_of(breakpoint)
+    if commands.is_python:
+        return run_python(breakpoint.GetTarget(), "\n".join(commands.lines), frame=frame, bp_loc=location)
     interpreter = breakpoint.GetTarget().GetDebugger().GetCommandInterpreter()
-    for line in lines:
+    for line in commands.lines:
         if CONTINUE.fullmatch(line.strip()):
             return False
         result = lldb.SBCommandReturnObject()

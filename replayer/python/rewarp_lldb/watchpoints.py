@@ -25,7 +25,7 @@ LAST_VALUES = re.compile(
 )
 HIT_COUNT = re.compile(r"(?P<before>Watchpoint (?P<id>\d+):.*?hit_count = )(?P<hits>\d+)", re.DOTALL)
 COMMANDS = re.compile(r"watchpoint commands:\n(.*)", re.DOTALL)
-CALLBACK_FUNCTION = re.compile(r"[\w.]+\(frame, wp, internal_dict\)")
+CALLBACK_FUNCTION = re.compile(r"[\w.]+\(frame, \w+, internal_dict\)")
 # A line that can only be Python. A bare `print` or `frame` may begin one of LLDB's commands too.
 PYTHON_ONLY = re.compile(r"\w+[.(]")
 UNSIGNED = {
@@ -60,9 +60,13 @@ def has_callback(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint) -> bool:
 
 
 def run_callback(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint, frame: lldb.SBFrame) -> bool:
-    """Runs a watchpoint's Python as LLDB would, in the `script` command's names. Returns whether to stop."""
     listed = COMMANDS.search(description(watchpoint))
-    body = textwrap.dedent(listed[1]).strip() if listed else "pass"
+    return run_python(target, listed[1] if listed else "pass", frame=frame, wp=watchpoint)
+
+
+def run_python(target: lldb.SBTarget, body: str, **arguments: object) -> bool:
+    """Runs a callback's body as LLDB would, in the `script` command's names. Returns whether to stop."""
+    body = textwrap.dedent(body).strip()
     # For `-F`, LLDB lists only the call.
     if CALLBACK_FUNCTION.fullmatch(body):
         body = f"return {body}"
@@ -71,8 +75,9 @@ def run_callback(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint, frame: ll
     defined: dict[str, Any] = {}
     for name, value in main.items():
         names.setdefault(name, value)
-    exec(f"def callback(frame, wp, internal_dict):\n{textwrap.indent(body, ' ')}", names, defined)
-    return defined["callback"](frame, watchpoint, names) is not False
+    parameters = ", ".join(arguments)
+    exec(f"def callback({parameters}, internal_dict):\n{textwrap.indent(body, ' ')}", names, defined)
+    return defined["callback"](*arguments.values(), names) is not False
 
 
 def type_of(target: lldb.SBTarget, watchpoint: lldb.SBWatchpoint) -> lldb.SBType:

@@ -12,6 +12,8 @@ use rewarp_api::isa::{self, Execution, Goal, Issue, LaneId, LaneState, Module, P
 use rewarp_schema::{CodeAddr, DeviceAddr, Step};
 use serde::{Deserialize, Serialize};
 
+use super::secrets::Eraser;
+
 const SPACES: [Space; 4] = [Space::Global, Space::Shared, Space::Local, Space::Constant];
 
 #[derive(Serialize, Deserialize)]
@@ -56,14 +58,18 @@ impl Launch {
         launch: &isa::Launch,
         module: &dyn Module,
         execution: &dyn Execution,
+        eraser: &Eraser,
     ) -> Self {
         let registers: Vec<_> = module.registers().into_iter().map(|register| register.name).collect();
         let lane = |id| {
             let LaneState::Live { pc, waiting, inactive, .. } = execution.lane(id) else { return None };
-            let values = registers
+            let mut values = registers
                 .iter()
                 .enumerate()
-                .filter_map(|(i, name)| Some((i, hex::encode(execution.register(id, name)?))));
+                .filter_map(|(i, name)| Some((i, execution.register(id, name)?)))
+                .collect();
+            eraser.erase_lane_registers(&mut values);
+            let values = values.into_iter().map(|(i, value)| (i, hex::encode(value)));
             let return_addresses =
                 execution.return_addresses(id).into_iter().map(|address| address.0).collect();
             let bases = SPACES.map(|space| execution.generic(id, space, 0).0);
@@ -81,6 +87,7 @@ impl Launch {
                 let memory = execution.private_memory(block).into_iter().map(|range| {
                     let mut bytes = vec![0; (range.end.0 - range.start.0) as usize];
                     let len = execution.read(block, range.start, &mut bytes);
+                    eraser.erase(&mut bytes[..len]);
                     (range.start.0, hex::encode(&bytes[..len]))
                 });
                 resident.insert(block, Block { lanes, memory: memory.collect() });

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use rewarp_analysis::secrets::Secret;
 use rewarp_api::isa::LaneId;
@@ -24,8 +25,22 @@ pub struct Moment {
     /// The GPU thread to select: the one that the position names, or that faults there, or else the next to run.
     lane: Option<LaneId>,
     /// The signal that the core reports for the host's thread.
-    pub(crate) signal: i32,
+    signal: i32,
     unwanted: Vec<Secret>,
+}
+
+fn open_without(
+    trace: &Arc<Trace>,
+    process: Option<Pid>,
+    unwanted: &[Secret],
+    interrupt: Arc<AtomicBool>,
+) -> Result<Timeline> {
+    let trace = trace_without(trace, unwanted)?;
+    let few_checkpoints = Budget { count: 2, ..Default::default() };
+    let mut timeline = Timeline::open(trace, process, few_checkpoints, interrupt)?;
+    // A keyframe may still hold parts of the secrets, so replay must then run from the start.
+    timeline.host_in_place().uses_keyframes = unwanted.is_empty();
+    Ok(timeline)
 }
 
 impl Moment {
@@ -38,11 +53,7 @@ impl Moment {
         unwanted: &[Secret],
     ) -> Result<Self> {
         let place: Option<Place> = position.map(str::parse).transpose().map_err(Error::Refused)?;
-        let trace = trace_without(trace, unwanted)?;
-        let few_checkpoints = Budget { count: 2, ..Default::default() };
-        let mut timeline = Timeline::open(trace.clone(), process, few_checkpoints, Arc::default())?;
-        // A keyframe may still hold parts of the secrets, so replay must then run from the start.
-        timeline.host_in_place().uses_keyframes = unwanted.is_empty();
+        let mut timeline = open_without(trace, process, unwanted, Arc::default())?;
         let destination = place.map(|place| place.destination);
         let lane = place.and_then(|place| place.lane);
         if let (Some(Destination::Launch(index, _)), Some(lane)) = (destination, lane) {
@@ -63,6 +74,17 @@ impl Moment {
             _ => timeline.execution().and_then(|it| lanes_of(it.next_issue()?).next()),
         };
         Ok(Self { timeline, lane, signal, unwanted: unwanted.to_vec() })
+    }
+
+    /// Goes to the very time that `shown` is at, in a replay without the `unwanted` secrets.
+    pub(crate) fn same_as(shown: &Timeline, focus: LaneId, signal: i32, unwanted: &[Secret]) -> Result<Self> {
+        let log = shown.log();
+        let mut timeline = open_without(log.trace(), log.pid(), unwanted, shown.interrupt())?;
+        let time = shown.time_at(shown.position());
+        if timeline.moving(|timeline| timeline.go_to_time(time))? == Cause::Interrupted {
+            return Err(Error::Interrupted);
+        }
+        Ok(Self { timeline, lane: Some(focus), signal, unwanted: unwanted.to_vec() })
     }
 
     /// Writes the core, with what only a replay can tell: the calls that led to the launch, and Python's tensors.

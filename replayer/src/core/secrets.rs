@@ -4,6 +4,7 @@
 //! that the program computed from them. A running program has no such replay, so there only the secrets' own bytes can
 //! be found and overwritten.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rewarp_analysis::secrets::{self, Overwritten, Searcher, Secret};
@@ -67,6 +68,18 @@ impl Eraser {
         read(start.wrapping_add(bytes.len() as u64), &mut around[end..]);
         self.erase(&mut around);
         bytes.copy_from_slice(&around[margin..end]);
+    }
+
+    /// They are searched together, since one of 32 bits holds too little of a value to know it by.
+    pub(super) fn erase_lane_registers(&self, registers: &mut BTreeMap<usize, Vec<u8>>) {
+        if self.is_idle {
+            return;
+        }
+        let mut joined: Vec<u8> = registers.values().flatten().copied().collect();
+        self.in_registers.overwrite(&mut joined);
+        for (byte, erased) in registers.values_mut().flatten().zip(joined) {
+            *byte = erased;
+        }
     }
 
     pub(super) fn erase_registers(&self, thread: &mut SavedThread) {

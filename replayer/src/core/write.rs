@@ -51,8 +51,8 @@ pub fn write(
     mut file: File,
 ) -> Result<()> {
     let failed = || Error::system("write the core");
-    let mut manifest = manifest(engine, focus, extras);
     let eraser = Eraser::new(unwanted);
+    let mut manifest = manifest(engine, focus, extras, &eraser);
     for thread in &mut manifest.threads {
         eraser.erase_registers(thread);
     }
@@ -104,14 +104,14 @@ pub fn write(
     append().map_err(failed())
 }
 
-fn manifest(engine: &dyn Engine, focus: LaneId, extras: Extras) -> Manifest {
+fn manifest(engine: &dyn Engine, focus: LaneId, extras: Extras, eraser: &Eraser) -> Manifest {
     let process = engine.process();
     let mut threads = process.threads();
     threads.sort_by_key(|thread| thread.tid != process.current_thread());
 
     let launch = engine.launch().zip(engine.execution()).and_then(|(record, execution)| {
         let module = engine.modules().get(record.module).ok()?;
-        Some(frozen::Launch::capture(record.index.0, focus, &record.launch, &**module, execution))
+        Some(frozen::Launch::capture(record.index.0, focus, &record.launch, &**module, execution, eraser))
     });
     let saved = threads
         .into_iter()
@@ -193,7 +193,9 @@ fn write_segment(process: &dyn Process, segment: &Segment, eraser: &Eraser, file
 fn write_device(engine: &dyn Engine, eraser: &Eraser, trace: &mut TraceWriter) -> Result<()> {
     let mut actions = Vec::new();
     for record in engine.modules().records() {
-        let code = trace.store(&engine.module_source(record)?)?;
+        let mut source = engine.module_source(record)?;
+        eraser.erase(&mut source);
+        let code = trace.store(&source)?;
         actions.push(Action::Loaded(ModuleRecord { code, native: Default::default(), ..record.clone() }));
     }
     let memory = engine.device_memory()?;
@@ -212,7 +214,8 @@ fn write_device(engine: &dyn Engine, eraser: &Eraser, trace: &mut TraceWriter) -
     }
     actions.extend(pages.into_iter().map(|run| Action::Written(vec![run])));
     actions.extend(engine.launch().map(|record| {
-        let launch = (*record.launch).clone();
+        let mut launch = (*record.launch).clone();
+        eraser.erase(&mut launch.arguments);
         let run = KernelRun {
             module: record.module,
             kernel: launch.kernel,

@@ -9,7 +9,9 @@ use std::ops::Range;
 use rewarp_analysis::Parts;
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
+use super::story::{Hop, Story};
 use super::{Bytes, Search};
+use crate::Result;
 use crate::engine::Engine;
 
 /// At most this many launches are named, the latest first.
@@ -49,6 +51,13 @@ impl Doubts {
 }
 
 impl Search<'_> {
+    pub(super) fn tell_doubts(&mut self, story: &mut Story) -> Result<()> {
+        for doubt in self.doubts.sentences() {
+            self.tell(story, Hop::Remark(None, doubt))?;
+        }
+        Ok(())
+    }
+
     /// Notes the boundary-only launches among `records` whose arguments point into the buffer of `bytes`.
     pub(super) fn note_passed_launches(&mut self, bytes: Bytes, records: Range<usize>) {
         let log = self.timeline.log();

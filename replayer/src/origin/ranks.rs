@@ -183,6 +183,7 @@ impl Search<'_> {
         let mut search = Search::new(&mut timeline, &scratch, &mut symbols);
         search.crossings = self.crossings + 1;
         let datum = search.sent(share.launch, share.address, share.value)?;
-        search.follow(datum, kind, &mut Route::default(), story).map(drop)
+        search.follow(datum, kind, &mut Route::default(), story)?;
+        search.tell_doubts(story)
     }
 }

@@ -100,6 +100,7 @@ impl Search<'_> {
                     if let Some(missed) = route.missed() {
                         self.tell(&mut story, Hop::Remark(None, missed))?;
                     }
+                    self.tell_doubts(&mut story)?;
                     return Ok(story.rows());
                 }
             }
@@ -113,9 +114,7 @@ impl Search<'_> {
         } else {
             self.follow(datum, kind, &mut route, &mut story)?;
         }
-        for doubt in self.doubts.sentences() {
-            self.tell(&mut story, Hop::Remark(None, doubt))?;
-        }
+        self.tell_doubts(&mut story)?;
         Ok(story.rows())
     }
 

@@ -84,6 +84,24 @@ impl Span {
 impl Session {
     /// If a watchpoint is the cause, leaves the stop for the targets to pick up, and returns true.
     pub(super) fn report_hit(&mut self, cause: &Cause) -> bool {
+        self.run.other_copy_hits = self.changed_by_copy(cause);
+        let changed = self.run.other_copy_hits.pop();
+        self.report_watch(changed.as_ref().unwrap_or(cause))
+    }
+
+    /// Once the debugger has passed a copy's hit, reports the next watchpoint that the copy changed, if there is one.
+    pub(super) fn report_other_copy_hit(&mut self) -> bool {
+        while let Some(cause) = self.run.other_copy_hits.pop() {
+            self.side = if self.engine.launch().is_some() { Side::Gpu } else { Side::Cpu };
+            self.run.ends_in = None;
+            if self.report_watch(&cause) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn report_watch(&mut self, cause: &Cause) -> bool {
         let index = self.watchpoints.armed.iter().position(|armed| match cause {
             Cause::HostWatch(watch) => armed.on_host.as_ref() == Some(watch),
             Cause::DeviceWatch(watch, _) | Cause::CopyWatch { watch, .. } => {
@@ -91,7 +109,7 @@ impl Session {
             }
             _ => false,
         });
-        let Some(index) = self.changed_by_copy(cause).or(index) else { return false };
+        let Some(index) = index else { return false };
         let Armed { watchpoint, scripted, .. } = &self.watchpoints.armed[index];
         let remark = match cause {
             Cause::CopyWatch { .. } => Some("a runtime call writes the watched device memory".into()),
@@ -130,20 +148,25 @@ impl Session {
         true
     }
 
-    /// If a copy or a fill is the cause, the index of the first armed watchpoint whose value it changes. It may write
-    /// the memory of several.
-    fn changed_by_copy(&self, cause: &Cause) -> Option<usize> {
-        let &Cause::CopyWatch { record: Some(record), .. } = cause else { return None };
-        let [old, new] = self.engine.timeline()?.memory_around(record);
-        self.watchpoints.armed.iter().position(|armed| {
+    /// One copy or fill may write the memory of several watchpoints. Returns a cause for each whose value it changes,
+    /// the first one last.
+    fn changed_by_copy(&self, cause: &Cause) -> Vec<Cause> {
+        let mut causes = Vec::new();
+        let &Cause::CopyWatch { record: Some(record), .. } = cause else { return causes };
+        let Some(timeline) = self.engine.timeline() else { return causes };
+        let [old, new] = timeline.memory_around(record);
+        for armed in self.watchpoints.armed.iter().rev() {
             let Some(watch) = armed.on_device.as_ref().filter(|it| it.writes && armed.on_host.is_none())
             else {
-                return false;
+                continue;
             };
             let len = watch.range.end.0 - watch.range.start.0;
             let span = Span { block: watch.block, start: watch.range.start, len };
-            span.in_memory(&old) != span.in_memory(&new)
-        })
+            if span.in_memory(&old) != span.in_memory(&new) {
+                causes.push(Cause::CopyWatch { watch: watch.clone(), record: Some(record) });
+            }
+        }
+        causes
     }
 
     /// Whether the CPU target watches pinned memory while a kernel runs. That target does not see the kernel's writes

@@ -93,7 +93,7 @@ impl Session {
         } else {
             self.engine.check_runs()?;
         }
-        self.run.other_hits.clear();
+        self.run.forget_other_hits();
         self.run.plan = Some(if reverse { Plan::Backward } else { Plan::Forward });
         self.follow_plan(output);
         Ok(())
@@ -141,7 +141,7 @@ impl Session {
     /// Makes a reverse step from `frame`. On the GPU, its levels count real frames outward from the innermost, which
     /// is 0.
     pub fn step_back(&mut self, kind: StepKind, frame: Frame) -> Result<()> {
-        self.run.other_hits.clear();
+        self.run.forget_other_hits();
         self.run.plan = Some(Plan::Stay);
         let cause = self.walk_back(kind, frame).inspect_err(|_| self.run.plan = None)?;
         self.stopped(Ok(cause), Some(Reason::reverse_step()));

@@ -132,6 +132,10 @@ impl Session {
             timeline.note_stop(&cause, self.run.is_backward());
         }
         self.stops += 1;
+        if cause == Cause::Exec {
+            self.files.note_exec();
+            self.symbols = Default::default();
+        }
         self.update_files();
         self.choose_libraries(is_python_line);
         let keeps_selection = arrival.is_some()
@@ -167,7 +171,7 @@ impl Session {
 
     /// Chooses the lane to focus after a stop. It keeps the same lane if that is among those that the stop concerns.
     fn refocus(&mut self, cause: &Cause, keeps_selection: bool) {
-        self.run.other_hits.clear();
+        self.run.forget_other_hits();
         let (Some(record), Some(execution)) = (self.engine.launch(), self.engine.execution()) else { return };
         let before = self.focus;
         let is_still_there =

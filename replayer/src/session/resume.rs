@@ -53,6 +53,8 @@ pub struct Run {
     pub steps_over: Option<usize>,
     /// The lanes at the breakpoint that the debugger has not been offered, the next one last.
     pub other_hits: Vec<LaneId>,
+    /// The other watchpoints that the same copy has changed, each as a cause, the next one last.
+    pub other_copy_hits: Vec<Cause>,
     /// The hit of a watchpoint that the script has yet to judge.
     pub hit: Option<Hit>,
     /// The Python breakpoint that the motion has stopped at.
@@ -100,6 +102,11 @@ impl Run {
     /// Begins afresh, once a script has shown the stop.
     pub fn settle(&mut self) {
         *self = Run { is_scripted: true, settled: true, introduced: self.introduced, ..Run::default() };
+    }
+
+    pub fn forget_other_hits(&mut self) {
+        self.other_hits.clear();
+        self.other_copy_hits.clear();
     }
 
     pub fn is_backward(&self) -> bool {
@@ -288,6 +295,9 @@ impl Session {
         if let Some(lane) = self.run.other_hits.pop() {
             self.focus.lane = lane;
             self.views[Side::Gpu as usize].pending = Some(Reason::Breakpoint);
+            return;
+        }
+        if self.report_other_copy_hit() {
             return;
         }
         loop {

@@ -9,7 +9,7 @@ use rewarp_schema::HostAddr;
 
 use super::{Reason, Session};
 use crate::core::{Extras, Moment};
-use crate::engine::{Engine, Process};
+use crate::engine::Process;
 use crate::python::tensors_for_core;
 use crate::target::{Side, auxiliary};
 use crate::{Error, Result};
@@ -35,6 +35,7 @@ fn create(path: &Path) -> Result<File> {
 
 impl Session {
     pub fn save_core(&mut self, path: &Path, keeps_secrets: bool) -> Result<()> {
+        self.forget_interrupt();
         let secrets = self.secrets()?;
         let unwanted = if keeps_secrets { &[] } else { &secrets[..] };
         let file = create(path)?;
@@ -67,14 +68,7 @@ impl Session {
         if let Some(timeline) = self.engine.timeline()
             && !unwanted.is_empty()
         {
-            let position = match timeline.execution() {
-                Some(_) => timeline.position().with_lane(self.focus.lane),
-                None => timeline.position().to_string(),
-            };
-            let log = timeline.log();
-            let mut moment = Moment::find(log.trace(), log.pid(), Some(&position), unwanted)?;
-            moment.signal = signal;
-            return moment.write_core(file);
+            return Moment::same_as(timeline, self.focus.lane, signal, unwanted)?.write_core(file);
         }
         let callers = self.launch_callers()?;
         let tensors = match self.engine.timeline_mut() {

@@ -100,7 +100,7 @@ impl Session {
         let is_goal = move |scope: &Scope| scope.line.as_ref().is_some_and(|line| goals.contains(line));
         let passes = move |pc: CodeAddr| !symbols.scopes(pc.0).iter().any(&is_goal);
         self.triggers.step_range = Some(StepRange::new(module, depth, true, passes));
-        self.run.other_hits.clear();
+        self.run.forget_other_hits();
         self.run.plan = Some(Plan::Until(self.focus.lane));
         self.follow_plan(output);
         Ok(())

@@ -26,18 +26,38 @@ pub struct GpuFiles {
     libraries: Vec<Library>,
     /// The stand-in code, by its address.
     texts: Vec<(u64, Vec<u8>)>,
+    /// The first library, and this many texts, are the placeholder's.
+    placeholder_texts: usize,
     registers: Vec<Register>,
     /// How many modules have been looked at.
     modules: usize,
+    /// How often the program has been replaced by another.
+    execs: usize,
 }
 
 impl GpuFiles {
     pub fn new(scratch: &Scratch) -> Result<Self> {
         let registers = registers(&Modules::default());
-        let mut files = Self { libraries: Vec::new(), texts: Vec::new(), registers, modules: 0 };
+        let mut files = Self {
+            libraries: Vec::new(),
+            texts: Vec::new(),
+            registers,
+            modules: 0,
+            execs: 0,
+            placeholder_texts: 0,
+        };
         let image = placeholder::image()?;
         files.add(scratch, "device/gpu".into(), &image)?;
+        files.placeholder_texts = files.texts.len();
         Ok(files)
+    }
+
+    /// Drops the modules of a program that another has replaced.
+    pub fn note_exec(&mut self) {
+        self.execs += 1;
+        self.modules = 0;
+        self.libraries.truncate(1);
+        self.texts.truncate(self.placeholder_texts);
     }
 
     /// Takes in new modules, and returns a line for each that cannot be shown.
@@ -59,9 +79,12 @@ impl GpuFiles {
             let stem = source.as_ref().and_then(|line| line.file.rsplit('/').next()).unwrap_or("module");
             let name = plain_name(&format!("{stem}.{}", record.isa));
             let image = module.debug_image().map_err(Error::from);
-            if let Err(error) =
-                image.and_then(|image| self.add(scratch, format!("device/{}/{name}", record.id), &image))
-            {
+            // Ids begin again after an exec, and debuggers know a library by its path.
+            let path = match self.execs {
+                0 => format!("device/{}/{name}", record.id),
+                execs => format!("device/{}.{execs}/{name}", record.id),
+            };
+            if let Err(error) = image.and_then(|image| self.add(scratch, path, &image)) {
                 problems.push(format!("{name} has no symbols: {error}"));
             }
             self.modules += 1;

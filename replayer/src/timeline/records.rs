@@ -75,6 +75,13 @@ impl Timeline {
         self.among_records.filter(|time| time.position == position).unwrap_or(position.into())
     }
 
+    /// Like [`Timeline::go`], for a time that may lie between two positions.
+    pub fn go_to_time(&mut self, time: Time) -> Result<Cause> {
+        let cause = self.go(time.position.into())?;
+        self.among_records = Some(time);
+        Ok(cause)
+    }
+
     /// Remembers how many device records lie before a stop at a copy or a fill. Going forward the stop is just after
     /// that record, and going backward just before. Call this when any motion has ended.
     pub fn note_stop(&mut self, cause: &Cause, is_backward: bool) {

@@ -3,6 +3,8 @@
 # options: --gdb
 tbreak waves.hip:@added
 continue
+p $v1 = 5
+#> error: 
 finish
 #> Value returned is \S+ = 3484.5
 tbreak half_of

@@ -17,6 +17,8 @@ continue
 #! Both<Both
 p $f1 * 2 + %r1
 #> = -2.9993\d+$
+p $r1 = 5
+#> error: GDB cannot change the register r1
 b templates.cu:@templated
 reverse-continue
 #> templated<\.\.\.>

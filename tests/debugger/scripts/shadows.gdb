@@ -19,6 +19,9 @@ origin d[1]
 last d[1]
 #> thread\(1,0,0\): last write
 #> ^@store\s
+display $r1
+#! managed|_register_
+undisplay 1
 goto done
 watch -l d[1]
 reverse-continue
