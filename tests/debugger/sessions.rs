@@ -215,7 +215,8 @@ fn a_live_core_overwrites_a_kernels_secrets() {
         live.args(["-e", command]);
     }
     run(live.arg("--").arg(build("tests/debugger/programs/token.cu", &["-g", "-G"]))).success();
-    for (name, copies) in [("cleaned", 0), ("kept", 2)] {
+    // The frame's own line shows the argument too.
+    for (name, copies) in [("cleaned", 0), ("kept", 3)] {
         let mut replay = rewarp();
         replay.current_dir(&folder).args(["replay", name, "--batch", "-e", "p token", "-e", "p kept"]);
         let output = run(&mut replay);
