@@ -4,7 +4,7 @@
 //! ended there may not end here, which counts as unchecked and not as a hang.
 
 use rewarp_analysis::LaunchRecord;
-use rewarp_api::check::{Checked, Counts, Kind, Mistake, Ranges};
+use rewarp_api::check::{Checked, Counts, Kind, Mistake, Ranges, Sum};
 use rewarp_api::isa::{FaultKind, Stop};
 use rewarp_schema::EventIndex;
 use rewarp_schema::device::{FaultCause, LaunchEnd};
@@ -21,6 +21,7 @@ use crate::wording;
 pub struct Review {
     pub drafts: Vec<Draft>,
     pub uses: Vec<Use>,
+    pub sums: Vec<Sum>,
     pub counts: Counts,
     /// The memory whose earlier contents the launch used.
     pub inherited: Ranges,
@@ -61,6 +62,7 @@ pub fn review(launch: &LaunchRecord, submitted: EventIndex, outcome: Outcome, bu
     Review {
         drafts,
         uses: checked.touches.into_iter().map(Use::from).collect(),
+        sums: checked.sums,
         counts: checked.counts,
         inherited: checked.inherited,
         has_all_writes: gap.is_none() && checked.stop == Stop::Finished,

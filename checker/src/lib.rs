@@ -39,6 +39,7 @@ mod savers;
 mod scaler;
 mod site;
 mod stream_races;
+mod stream_sums;
 mod strings;
 mod suppressions;
 pub mod timeline;

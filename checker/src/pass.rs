@@ -30,6 +30,7 @@ use crate::report::Report;
 use crate::roles::Roles;
 use crate::scaler::Scaler;
 use crate::stream_races::{Race, StreamRaces};
+use crate::stream_sums::StreamSums;
 use crate::uses::{OperationUse, Use, User};
 use crate::windows::Windows;
 use crate::{contents, launch, leaks};
@@ -58,6 +59,7 @@ pub struct Pass<'a> {
     order: Order,
     hearsay: Hearsay<'a>,
     races: StreamRaces,
+    sums: StreamSums,
     /// Races that a callback may explain, whose record comes only when it returns.
     held_races: Vec<Race>,
     /// The event of the last callback's return. Only a race needs it.
@@ -87,6 +89,7 @@ impl<'a> Pass<'a> {
                 options.wants_kind(Kind::HostRace) || options.wants_kind(Kind::StreamRace),
             ),
             races: StreamRaces::default(),
+            sums: StreamSums::default(),
             held_races: Vec::new(),
             last_callback: OnceCell::new(),
             roles: Roles::new(log, plugin),
@@ -211,6 +214,9 @@ impl<'a> Pass<'a> {
         }
         let (chain, after) = self.order.ran(operation);
         self.find_races(&after, &uses, record.event);
+        if let Some(race) = self.sums.follow(&self.order, operation, chain, &after, &self.buffers) {
+            self.add_race(race, record.event);
+        }
         let is_the_hosts_too = |bytes: &Range<u64>| {
             let buffer = self.buffers.holding(bytes.start);
             buffer.is_none_or(|it| matches!(it.kind, MemoryKind::Pinned | MemoryKind::Managed))
@@ -262,16 +268,21 @@ impl<'a> Pass<'a> {
     }
 
     fn find_races(&mut self, after: &Clock, uses: &[Rc<OperationUse>], now: EventIndex) {
+        for race in self.races.find(&self.order, after, uses, &self.buffers) {
+            self.add_race(race, now);
+        }
+    }
+
+    /// Adds a race's draft, or holds it back if a callback is yet to return.
+    fn add_race(&mut self, race: Race, now: EventIndex) {
         let is_callback = |record: &DeviceRecord| {
             matches!(record.action, Action::Ran(Operation { work: Work::Callback, .. }))
         };
-        for race in self.races.find(&self.order, after, uses, &self.buffers) {
-            let callbacks = self.log.records().iter().filter(|it| is_callback(it));
-            if *self.last_callback.get_or_init(|| callbacks.map(|it| it.event).max()) > Some(now) {
-                self.held_races.push(race);
-            } else {
-                self.drafts.add(race.draft);
-            }
+        let callbacks = self.log.records().iter().filter(|it| is_callback(it));
+        if *self.last_callback.get_or_init(|| callbacks.map(|it| it.event).max()) > Some(now) {
+            self.held_races.push(race);
+        } else {
+            self.drafts.add(race.draft);
         }
     }
 
@@ -311,6 +322,11 @@ impl<'a> Pass<'a> {
             self.add_unless_expected(draft);
         }
         self.drop_heap_uses(launch, &mut review.uses)?;
+        // A sum that has no bytes left is in a block from `malloc`.
+        let is_in_use =
+            |address| review.uses.iter().any(|it| it.atomic && it.bytes.covers(address..address + 1));
+        review.sums.retain(|sum| is_in_use(sum.address.0));
+        self.sums.pending = review.sums;
         Ok(review.uses)
     }
 

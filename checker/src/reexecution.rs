@@ -137,7 +137,8 @@ impl Guessed {
         let remarks = copy.checked.mistakes.iter_mut().flat_map(|mistake| &mut mistake.spots);
         let spots = remarks.map(|remark| &mut remark.spot);
         let touches = copy.checked.touches.iter_mut().map(|touch| &mut touch.spot);
-        for spot in spots.chain(touches).chain(copy.known.infinities.values_mut()) {
+        let sums = copy.checked.sums.iter_mut().map(|sum| &mut sum.spot);
+        for spot in spots.chain(touches).chain(sums).chain(copy.known.infinities.values_mut()) {
             spot.launch = launch;
         }
         copy

@@ -80,6 +80,34 @@ __global__ void remainders(const int *in, float *out, bool bug) {
   out[32 + threadIdx.x] = divisor > 20 ? __int_as_float(0x7fffffff) : divisor > 10 ? NAN : logf(divisor + 1);
 }
 
+__global__ void power(const float *in, double *out, bool bug) {
+  double base = bug ? 1 - in[threadIdx.x] : in[threadIdx.x] / 128;
+  out[threadIdx.x] = pow(base, 0.5 + in[0]);  // BUG power nan
+}
+
+__global__ void add_term(float *sum, float term) {
+  atomicAdd(sum, term);  // BUG stream_sum nondeterministic
+}
+
+// Equal terms give one sum in any order, however many each launch adds.
+void stream_sum(bool bug) {
+  float *sums = counting<float>(2);
+  cudaStream_t streams[6];
+  for (cudaStream_t &stream : streams) cudaStreamCreate(&stream);
+  for (int i = 0; i < 6; i++) add_term<<<1, 1, 0, streams[bug ? i : 0]>>>(sums, 1.f / (3 + i));
+  for (int i = 0; i < 6; i++) add_term<<<1, 1 + i, 0, streams[i]>>>(sums + 1, 0.1f);
+}
+
+// At -G the ticket is a function's result, which may decide anything.
+__global__ void ticket(int *count, int *out, bool bug) {
+  __shared__ int numbers[128];
+  int t = threadIdx.x;
+  numbers[t] = t + 1;  // BUG ticket shared-race
+  if (!bug) __syncthreads();
+  int drawn = atomicCAS(count, t + 1, t + 2);
+  out[t] = numbers[t < 32 ? t : t - 32] + drawn;  // BUG ticket shared-race
+}
+
 __global__ void fetch_texels(cudaTextureObject_t texture, int *out) {
   out[threadIdx.x] = 2 * tex1Dfetch<int>(texture, threadIdx.x);  // BUG unset_texture uninitialized
 }
@@ -108,5 +136,8 @@ int main(int, char **words) {
   CASE(ragged_sum, ragged_sum<<<1, 1>>>(bytes, bug))
   CASE(ragged_byte, ragged_byte<<<1, 1>>>(bytes))
   CASE(remainders, remainders<<<1, 32>>>(in, (float *)out, bug))
+  CASE(power, power<<<1, 32>>>(counting<float>(32), counting<double>(32), bug))
+  CASE(stream_sum, stream_sum(bug))
+  CASE(ticket, ticket<<<1, 128>>>(counting<int>(1), out, bug))
   CASE(unset_texture, unset_texture(out, bug))
 }

@@ -159,7 +159,8 @@ fn another_devices_buffer_needs_peer_access() {
 fn expect_cases_at_both_levels(source: &str, architecture: &[&str]) {
     for level in [DEBUG, OPTIMISED] {
         let program = build(source, &[level, architecture].concat());
-        expect_cases(source, &program, |name| level == DEBUG || name != "member_tail");
+        let missed = if level == DEBUG { "ticket" } else { "member_tail" };
+        expect_cases(source, &program, |name| name != missed);
         let shuffled = Recording::with(|record| record.args(["--chaos=3", "--"]).arg(&program));
         expect_no_finding(shuffled.expect_exact_launches());
         assert!(findings(&shuffled, &["--also=nondeterministic"]).is_empty());

@@ -65,6 +65,8 @@ fn check_finds_each_fault_and_none_in_its_fix() {
         ("early_read", "host-race"),
         ("out_of_order", "stream-race"),
         ("unawaited_copy", "shared-race"),
+        ("barrier_for_wait", "shared-race"),
+        ("early_reuse", "shared-race"),
         ("half_overflow", "nan"),
         ("lockstep", "shared-race"),
         ("swapped_sum", "nondeterministic"),

@@ -194,6 +194,48 @@ pub struct Touch {
     pub bytes: Ranges,
 }
 
+/// Floating-point terms that atomics have added to one number, since it was last set or since a barrier.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    /// The number's bits before the first term, and after the last.
+    pub before: u64,
+    pub after: u64,
+    pub count: u32,
+    pub starts_at_zero: bool,
+    pub first: f64,
+    /// How well `first` is known: the value of the sum's last bit at that time.
+    pub precision: f64,
+    pub are_unequal: bool,
+    /// The sum has needed the last bit of its format.
+    pub is_rounded: bool,
+}
+
+impl Terms {
+    /// Adds the terms that came next.
+    pub fn append(&mut self, next: Terms) {
+        self.after = next.after;
+        self.count = self.count.saturating_add(next.count);
+        self.are_unequal |=
+            next.are_unequal || (next.first - self.first).abs() > next.precision.max(self.precision);
+        self.is_rounded |= next.is_rounded;
+    }
+
+    /// Whether another order may give another sum. Two numbers give the same in either order.
+    pub fn depend_on_order(&self) -> bool {
+        let least = if self.starts_at_zero { 3 } else { 2 };
+        self.count >= least && self.are_unequal && self.is_rounded
+    }
+}
+
+/// What a launch has added to one number in global memory.
+#[derive(Clone, Debug)]
+pub struct Sum {
+    pub address: DeviceAddr,
+    /// Where the last term was added.
+    pub spot: Spot,
+    pub terms: Terms,
+}
+
 /// What is known of global memory between launches.
 #[derive(Clone, Default)]
 pub struct Knowledge {
@@ -266,4 +308,6 @@ pub struct Checked {
     pub inherited: Ranges,
     /// Whether it touched more global memory than can be followed.
     pub partial: bool,
+    /// If sums are followed: some of those that are no mistake by themselves, but may be with another launch's.
+    pub sums: Vec<Sum>,
 }

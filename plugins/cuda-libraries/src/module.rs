@@ -168,6 +168,7 @@ impl Module for Code {
             touches: Vec::new(),
             inherited: Ranges::default(),
             partial: false,
+            sums: Vec::new(),
         };
         if let Err(error) = result {
             checked.mistakes.extend(run.fault(&error));

@@ -41,6 +41,23 @@ static const char *source = SOURCE(
     if (FIXED) wait_group_events(1, &copy);
     fresh[get_global_id(0)] = tile[59 - get_global_id(0) % 60];
   }
+  kernel void barrier_for_wait(global int *values, global int *fresh) {
+    local char tile[60];
+    event_t copy = async_work_group_strided_copy(tile, (global char *)values, 60, 4, 0);
+    if (FIXED) wait_group_events(1, &copy);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    fresh[get_global_id(0)] = tile[59 - get_global_id(0) % 60];
+  }
+  kernel void early_reuse(global int *values, global int *fresh) {
+    local int tile[64];
+    for (int round = 0; round < 2; round++) {
+      tile[get_local_id(0)] = round;
+      barrier(CLK_LOCAL_MEM_FENCE);
+      event_t copy = async_work_group_copy(values + 30 * round, tile, 30, 0);
+      if (FIXED || round) wait_group_events(1, &copy);
+      barrier(CLK_LOCAL_MEM_FENCE);
+    }
+  }
   kernel void half_overflow(global int *values, global float *fresh) {
     size_t i = get_global_id(0);
     global half *halves = (global half *)(fresh + 64);

@@ -7,7 +7,7 @@ use rewarp_api::isa::SourceLine;
 use rewarp_simt::Pc;
 
 use super::Definition;
-use crate::syntax::{Location, Point, Statement, Unit};
+use crate::syntax::{Instruction, Location, Number, Operand, Point, Statement, Unit};
 
 /// A call that the compiler has inlined.
 #[derive(Clone, Debug)]
@@ -56,6 +56,8 @@ impl Lines {
         let mut latest = HashMap::new();
         let mut known = HashMap::new();
         let mut current = (Point::default(), None);
+        let mut follows_branch = false;
+        let mut refusals = Vec::new();
         for statement in function.body() {
             match *statement {
                 Statement::Location(Location { point, inlined }) => {
@@ -77,12 +79,32 @@ impl Lines {
                     latest.insert(point, instance);
                     current = (point, instance);
                 }
-                Statement::Instruction(_) => self.points.push(current),
+                Statement::Instruction(ref instruction) => {
+                    if follows_branch && current.0.line == 0 && moves_library_nan(instruction) {
+                        refusals.push(self.points.len());
+                    }
+                    follows_branch = instruction.guard.is_some() && instruction.opcode == "bra";
+                    self.points.push(current);
+                }
                 _ => {}
             }
         }
         self.points.resize(function.code.end as usize, current);
+        // An inlined maths function's NaN has no line, which the checks need. It is sure where one line branches over it.
+        for pc in refusals {
+            if self.points.get(pc + 1) == Some(&self.points[pc - 1]) {
+                self.points[pc] = self.points[pc - 1];
+            }
+        }
     }
+}
+
+/// Whether it loads the NaN that CUDA's maths functions of doubles return.
+fn moves_library_nan(instruction: &Instruction<'_>) -> bool {
+    const NAN: u64 = 0xfff8 << 48;
+    let is_nan =
+        |it: &Operand<'_>| matches!(it, Operand::Number(Number::Double(value)) if value.to_bits() == NAN);
+    instruction.opcode == "mov.f64" && instruction.operands.iter().any(is_nan)
 }
 
 fn string(unit: &Unit<'_>, label: &str, offset: i64) -> Option<String> {

@@ -30,6 +30,7 @@ pub fn mark(module: &PtxProgram, instructions: &mut [Meaning]) {
             only_tells: matches!(name, "red" | "cp" | "mbarrier") && !waits,
             arrives_at_cluster: name == "barrier" && has("cluster") && has("arrive"),
             awaits_only_sources: name == "cp" && has("read"),
+            ends_copies: false,
             fences_proxy: name == "fence" && has("proxy") && (has("async") || has("async::generic")),
             fences_products: name == "wgmma" && has("fence"),
             has_new_operands: false,

@@ -2,6 +2,7 @@
 //!
 //! It comes from the opcode and its modifiers, and from the registers that decoding saw it read and write.
 
+mod group_copies;
 mod handshakes;
 mod members;
 mod numbers;
@@ -18,6 +19,7 @@ use crate::types::Type;
 pub fn describe(module: &PtxProgram) -> Meanings {
     let mut instructions: Vec<_> = module.notes.iter().map(|note| meaning(module, note)).collect();
     handshakes::mark(module, &mut instructions);
+    group_copies::mark(module, &mut instructions);
     numbers::mark_conversions(module, &mut instructions);
     for (meaning, site) in instructions.iter_mut().zip(&module.code.sites) {
         meaning.only_computes &= !site.meets;
@@ -29,6 +31,7 @@ pub fn describe(module: &PtxProgram) -> Meanings {
         roots::mark(module, function.code.clone(), locals, &mut instructions);
         members::mark(module, index, &members, &mut instructions);
         handshakes::mark_new_operands(module, function.code.clone(), &mut instructions);
+        polls::mark_unheeded_exchanges(module, function.code.clone(), &mut instructions);
         if !module.is_for_lockstep {
             polls::mark_data_loads(module, function.code.clone(), &mut instructions);
         }

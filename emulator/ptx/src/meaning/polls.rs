@@ -1,4 +1,4 @@
-//! Tells the volatile loads that may look at a flag from those that only fetch data.
+//! Tells the volatile loads and the exchanges that may look at a flag from those that only fetch data.
 //!
 //! A volatile load of a flag is how threads wait for each other, and is no race. One of data is the old way of
 //! sharing within a warp, which is safe only where lanes run in lockstep.
@@ -83,5 +83,55 @@ pub fn mark_data_loads(module: &PtxProgram, code: Range<Pc>, instructions: &mut 
     }
     for index in volatile {
         instructions[index].trusts_lockstep = !decides(&instructions[index], &deciding);
+    }
+}
+
+/// Whether the results of the instructions `sources` go only through arithmetic into plain stores to global memory.
+fn are_only_stored(opcodes: &[Vec<&str>], instructions: &[Meaning], sources: &[usize]) -> bool {
+    let results = |meaning: &Meaning| meaning.results.iter().map(|&(row, _)| row).collect::<Vec<_>>();
+    let mut derived: HashSet<_> = sources.iter().flat_map(|&index| results(&instructions[index])).collect();
+    loop {
+        let before = derived.len();
+        for (meaning, words) in instructions.iter().zip(opcodes) {
+            if meaning.guard.into_iter().chain(meaning.address).any(|row| derived.contains(&row)) {
+                return false;
+            }
+            let is_derived =
+                |input: &Input| matches!(input, Input::Register(row, _) if derived.contains(row));
+            if !meaning.inputs.iter().any(is_derived) {
+                continue;
+            }
+            match words[..] {
+                ["add" | "sub" | "mul" | "mad" | "fma" | "mov" | "cvt" | "shl" | "shr", ..] => {
+                    derived.extend(results(meaning))
+                }
+                ["st", "global", ..] if !meaning.strong => {}
+                _ => return false,
+            }
+        }
+        if derived.len() == before {
+            return true;
+        }
+    }
+}
+
+/// Marks a function's atomic exchanges as telling their threads nothing, if their results decide nothing and no fence
+/// can be near. Such an exchange takes no lock, and waits for no flag.
+pub fn mark_unheeded_exchanges(module: &PtxProgram, code: Range<Pc>, instructions: &mut [Meaning]) {
+    let notes = &module.notes[code.start as usize..code.end as usize];
+    let instructions = &mut instructions[code.start as usize..code.end as usize];
+    let is_exchange =
+        |&index: &usize| instructions[index].releases && opcode(module, &notes[index])[0] == "atom";
+    let exchanges: Vec<_> = (0..notes.len()).filter(is_exchange).collect();
+    if exchanges.is_empty() {
+        return;
+    }
+    let opcodes: Vec<_> = notes.iter().map(|note| opcode(module, note)).collect();
+    let may_fence =
+        |word: &&str| matches!(*word, "call" | "membar" | "fence" | "acquire" | "release" | "acq_rel");
+    if !opcodes.iter().flatten().any(may_fence) && are_only_stored(&opcodes, instructions, &exchanges) {
+        for index in exchanges {
+            instructions[index].handshake.only_tells = true;
+        }
     }
 }

@@ -54,6 +54,8 @@ pub struct Handshake {
     pub arrives_at_cluster: bool,
     /// It waits only until bulk copies have read their sources.
     pub awaits_only_sources: bool,
+    /// It is a barrier that also ends all of its threads' copies, whatever their groups.
+    pub ends_copies: bool,
     /// It is a fence that makes earlier stores visible to bulk copies and asynchronous products.
     pub fences_proxy: bool,
     /// It is a fence that makes earlier writes of registers visible to asynchronous products.

@@ -140,6 +140,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let partial = checker.global.overflowed;
         let mut usage = checker.global.finish(&checker.report);
         checker.samples.finish(&mut usage);
+        let sums = checker.sums.take().map_or(Vec::new(), |sums| sums.finish(&checker.report));
         Checked {
             counts: checker.counts,
             stop,
@@ -147,6 +148,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             touches: usage.touches,
             inherited: usage.inherited,
             partial,
+            sums,
         }
     }
 }
@@ -218,6 +220,9 @@ impl<const W: usize> Checker<'_, W> {
         }
         if !instruction.grid.effects.progress.is_empty() {
             self.follow_progress(instruction, shadow);
+        }
+        if meaning.handshake.ends_copies {
+            unfinished::end_copies(instruction, shadow);
         }
         for (index, access) in accesses.iter().enumerate() {
             let data = meaning.data_of::<P, W>(index, accesses.len());

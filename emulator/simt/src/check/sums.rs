@@ -5,36 +5,41 @@
 //!
 //! A compare-and-swap is such a sum too, if the number that it replaces went into the thread's last addition.
 
-use rewarp_api::check::{Circumstances, Kind};
+use rewarp_api::check::{Circumstances, Kind, Sum, Terms};
+use rewarp_schema::DeviceAddr;
 use rustc_hash::FxHashMap;
 
+use super::cells::SiteId;
 use super::executed::Executed;
-use super::report::{Details, Identity};
+use super::report::{Details, Identity, Report};
 use super::shadow::{BlockShadow, WarpShadow};
 use super::{Checker, Float, Input, Meaning};
 use crate::context::Update;
 use crate::{Mask, Program, Row, each, window};
 
-/// Two terms give the same sum in either order.
-const LEAST_TERMS: u32 = 3;
+const MAX_SUMS_PASSED_ON: usize = 4096;
 
-/// The terms that have been added to one number since it was last set, or since a barrier.
-struct Sum {
-    bits: u64,
-    /// Who added the last term, and when.
+/// The sum so far in one number.
+#[derive(Clone, Copy)]
+struct Tally {
+    terms: Terms,
+    /// Who added the last term, where and when.
+    site: SiteId,
     block: u64,
     thread: u64,
     step: u64,
-    terms: u32,
-    first_term: f64,
-    has_other_terms: bool,
     has_other_threads: bool,
-    is_rounded: bool,
+}
+
+impl Tally {
+    fn is_mistake(&self) -> bool {
+        self.has_other_threads && self.terms.depend_on_order()
+    }
 }
 
 /// The sums so far. A key is an address, with the owning block for shared memory and 0 for global memory.
 #[derive(Default)]
-pub struct Sums(FxHashMap<(u64, u64), Sum>);
+pub struct Sums(FxHashMap<(u64, u64), Tally>);
 
 /// The bits of what went into each lane's last addition.
 pub struct Addends<const W: usize> {
@@ -88,6 +93,10 @@ impl<const W: usize> Checker<'_, W> {
         let Some(format) = own_format.or(addends.map(|it| it.format)) else { return };
         let elements = if instruction.meaning.pairs.result { 2 } else { 1 };
         let passed = warp.clock.passed;
+        if instruction.grid.effects.updates.is_empty() {
+            return;
+        }
+        let site = self.report.site_of(instruction);
         for update in &instruction.grid.effects.updates {
             if addends.is_some_and(|it| !it.lanes[update.lane].contains(&Some(update.old))) {
                 continue;
@@ -99,7 +108,7 @@ impl<const W: usize> Checker<'_, W> {
                 let update =
                     Update { address, old: part(update.old), new: part(update.new), lane: update.lane };
                 if let Some(sums) = &mut self.sums
-                    && sums.add(instruction, update, format, passed)
+                    && sums.add(instruction, site, update, format, passed)
                 {
                     self.report_sum(instruction, update);
                 }
@@ -132,6 +141,7 @@ impl Sums {
     fn add<P: Program<W>, const W: usize>(
         &mut self,
         instruction: &Executed<'_, P, W>,
+        site: SiteId,
         update: Update,
         format: Float,
         passed: u64,
@@ -147,31 +157,45 @@ impl Sums {
         };
         let key = (address, if window::of(address) == window::SHARED { owner } else { 0 });
         let thread = instruction.thread(update.lane);
-        let term = new - old;
-        let fresh = || Sum {
-            bits: update.old,
-            block,
-            thread,
-            step: instruction.at.step,
-            terms: u32::from(old != 0.0),
-            first_term: term,
-            has_other_terms: false,
-            has_other_threads: false,
-            is_rounded: false,
+        let step = instruction.at.step;
+        let term = Terms {
+            before: update.old,
+            after: update.new,
+            count: 1,
+            starts_at_zero: old == 0.0,
+            first: new - old,
+            precision: old_bit.max(new_bit),
+            are_unequal: false,
+            is_rounded: update.new & 1 != 0,
         };
-        let sum = self.0.entry(key).or_insert_with(fresh);
-        if sum.bits != update.old || sum.block == block && sum.step < passed {
-            *sum = fresh();
+        let mut sum = Tally { terms: term, site, block, thread, step, has_other_threads: false };
+        if let Some(earlier) = self.0.get(&key)
+            && earlier.terms.after == update.old
+            && (earlier.block != block || earlier.step >= passed)
+        {
+            sum.terms = earlier.terms;
+            sum.terms.append(term);
+            sum.has_other_threads = earlier.has_other_threads || earlier.thread != thread;
         }
-        sum.terms = sum.terms.saturating_add(1);
-        // A term is known only as well as the sum's last bit tells it.
-        sum.has_other_terms |= (term - sum.first_term).abs() > old_bit.max(new_bit);
-        sum.has_other_threads |= sum.thread != thread;
-        sum.is_rounded |= update.new & 1 != 0;
-        sum.bits = update.new;
-        sum.block = block;
-        sum.thread = thread;
-        sum.step = instruction.at.step;
-        sum.terms >= LEAST_TERMS && sum.has_other_terms && sum.has_other_threads && sum.is_rounded
+        self.0.insert(key, sum);
+        sum.is_mistake()
+    }
+
+    /// The sums in global memory that are left to be compared with other launches'.
+    pub(super) fn finish(self, report: &Report) -> Vec<Sum> {
+        let mut sums = Vec::new();
+        for ((address, _), sum) in self.0 {
+            if window::of(address) < window::SHARED && !sum.is_mistake() {
+                sums.push((address, sum));
+            }
+        }
+        sums.sort_unstable_by_key(|&(address, _)| address);
+        sums.truncate(MAX_SUMS_PASSED_ON);
+        let described = sums.into_iter().map(|(address, sum)| Sum {
+            address: DeviceAddr(address),
+            spot: report.spot(sum.site, sum.step, sum.thread),
+            terms: sum.terms,
+        });
+        described.collect()
     }
 }

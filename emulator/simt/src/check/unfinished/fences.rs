@@ -29,7 +29,8 @@ impl<const W: usize> Checker<'_, W> {
         shadow: &BlockShadow<W>,
         access: &Access<W>,
     ) {
-        if access.kind != AccessKind::Read {
+        let is_ordinary_copy = instruction.meaning.completion == Some(Completion::Group(Queue::Copies));
+        if access.kind != AccessKind::Read || is_ordinary_copy {
             return;
         }
         let meanings = &instruction.grid.program.meanings().instructions;

@@ -22,6 +22,21 @@ use super::shadow::BlockShadow;
 use crate::transfer::{Progress, Ticket};
 use crate::{Access, AccessKind, Completion, Program, Queue, each, first, window};
 
+/// Follows a barrier that [ends copies](super::Handshake::ends_copies).
+pub(super) fn end_copies<P: Program<W>, const W: usize>(
+    instruction: &Executed<'_, P, W>,
+    shadow: &mut BlockShadow<W>,
+) {
+    shadow.enter_postponed();
+    for lane in each(instruction.lanes) {
+        // The barrier orders only what is before its step.
+        let wait =
+            Wait { step: instruction.at.step.saturating_sub(1), thread: instruction.thread(lane) as u32 };
+        shadow.unfinished.commit(wait.thread, Queue::Copies);
+        shadow.unfinished.await_groups(&mut shadow.shared, wait, Queue::Copies, 0);
+    }
+}
+
 impl<const W: usize> Checker<'_, W> {
     /// Reports the lanes whose access meets unfinished work.
     pub(super) fn check_unfinished<P: Program<W>>(
