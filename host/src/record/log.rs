@@ -18,9 +18,12 @@ use crate::sys::tracee::to_words;
 const INLINE_BYTES: usize = 2048;
 const PIECE_BYTES: u64 = 1 << 20;
 
+/// The event that is being built. One log serves all the threads and processes of a recording.
 pub struct Log<'a> {
     pub trace: &'a mut TraceWriter,
+    /// The ticks of all threads together, since the recording began. The code that runs a thread advances it.
     pub ticks: Ticks,
+    /// What replay is to apply at this event, in order.
     pub effects: Vec<Effect>,
     /// The CPU features that the code since the last event has been the first to need.
     pub needs: Vec<Effect>,
@@ -47,6 +50,8 @@ impl<'a> Log<'a> {
     /// Logs an effect on `memory`, and brings the recorder's own map of that memory up to date.
     pub fn effect(&mut self, memory: &MemoryRef, effect: Effect) {
         let memory = &mut *memory.borrow_mut();
+        // Of a *partial* file, only the touched pages are stored. The scanner that finds them in the process's page
+        // table must be told where such files are mapped.
         let has_partial = |regions: &Regions| remapped_by(&effect).any(|range| regions.has_partial(range));
         let had_partial = has_partial(&memory.space.regions);
         memory.space.note(&effect);
@@ -144,11 +149,12 @@ impl<'a> Log<'a> {
         if thread.moved { self.finish(thread, Cause::Pause) } else { Ok(()) }
     }
 
-    /// Writes a pause, if anything has happened that no event holds yet.
+    /// Writes a pause, if there are effects that no event holds yet.
     pub fn pause_if_needed(&mut self, thread: &mut Thread) -> Result<()> {
         if self.effects.is_empty() { Ok(()) } else { self.finish(thread, Cause::Pause) }
     }
 
+    /// Writes the effects so far as one event of thread `tid`. `before` has its registers before those effects.
     pub fn write(&mut self, tid: i32, before: &user_regs_struct, cause: Cause) -> Result<()> {
         self.needs_so_far.extend_from_slice(&self.needs);
         self.effects.append(&mut self.needs);

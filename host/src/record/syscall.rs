@@ -1,4 +1,12 @@
 //! The slow path: the kernel does the syscall while the recorder watches.
+//!
+//! The program's own `syscall` instruction does not run. Its translation stops the thread with another syscall, which
+//! the recorder turns into the program's call. To the kernel, that call comes from the *doorbell*, a fixed `syscall`
+//! instruction at [`DOORBELL`], so a restart goes back there. `thread.registers` are the registers as the program sees
+//! them, and `real` ones are the kernel's.
+//!
+//! One thread runs at a time, and `self.threads` holds all the others. If a call waits, one of those may run. So the
+//! kernel writes the call's outputs to scratch memory where it can, and the program sees them only when the call ends.
 
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
@@ -90,7 +98,9 @@ impl Recorder<'_> {
             Handling::Plain | Handling::Fast | Handling::FastOnFd(_) | Handling::FastOpen { .. } => {}
         }
         self.files.note_syscall(call.number);
+        // Warns if an outside process has attached or detached the program's System V shared memory.
         self.look_for_visitors(thread);
+        // Stores the touched pages of mapped files, where this call could change them or hide that they were touched.
         self.scan_before(thread, &call);
         if let Some(result) = self.prepare(thread, &mut call)? {
             return self.finish_syscall(thread, result);
