@@ -22,6 +22,7 @@ mod fresh;
 mod hearsay;
 mod host;
 mod job;
+mod late;
 mod launch;
 mod leaks;
 mod loans;

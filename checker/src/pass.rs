@@ -22,6 +22,7 @@ use crate::draft::{Draft, Drafts, Place};
 use crate::failures::Failures;
 use crate::fresh::Fresh;
 use crate::hearsay::{Hearsay, Tidings};
+use crate::late::Late;
 use crate::loans::Loans;
 use crate::options::Options;
 use crate::order::{Clock, Order};
@@ -64,6 +65,8 @@ pub struct Pass<'a> {
     held_races: Vec<Race>,
     /// The event of the last callback's return. Only a race needs it.
     last_callback: OnceCell<Option<EventIndex>>,
+    /// Only a wait needs it.
+    late: OnceCell<Late>,
     roles: Roles,
     questions: Questions,
 }
@@ -92,6 +95,7 @@ impl<'a> Pass<'a> {
             sums: StreamSums::default(),
             held_races: Vec::new(),
             last_callback: OnceCell::new(),
+            late: OnceCell::new(),
             roles: Roles::new(log, plugin),
             questions: Questions::default(),
         }
@@ -259,8 +263,9 @@ impl<'a> Pass<'a> {
         // If one thread is deaf, the wait orders new work only from when that ends. This delays no other thread, since
         // none calls the runtime in between.
         let known_to_callers = tidings.deaf.map_or(event, |deaf| deaf.until.event);
+        let has_late_work = self.late.get_or_init(|| Late::of(self.log)).has_work_at(event);
         for (chain, latest) in self.order.awaited(operations, known_to_callers) {
-            if tidings.deaf.is_none() {
+            if tidings.deaf.is_none() && !has_late_work {
                 self.races.forget(chain, latest);
             }
             self.questions.windows.close_in(chain, latest, tidings);

@@ -73,8 +73,8 @@ impl Device {
         }
         let id = OperationId(self.queue.next);
         self.queue.next += 1;
-        // Other ranks wait for it, so `--chaos` must not hold it back.
-        let is_awaited = matches!(job, Job::Exchange(_));
+        // Other ranks or the host may wait for it with no call of the runtime, so `--chaos` must not hold it back.
+        let is_awaited = matches!(job, Job::Exchange(_) | Job::Callback(_));
         if let Job::Exchange(exchange) = &mut job {
             self.submit_exchange(host, id, exchange)?;
         }
@@ -129,7 +129,7 @@ impl Device {
         self.pump(host)
     }
 
-    /// Runs the work that `--chaos` has held back, since the program is about to end.
+    /// Runs the work that `--chaos` has held back, since the program is about to end or may be polling for it.
     pub fn demand_all(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         if self.options.chaos.is_none() {
             return Ok(());

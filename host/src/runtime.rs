@@ -62,8 +62,13 @@ pub trait Runtime {
     /// A thread has ended, and its process goes on. A later thread may get the same id.
     fn thread_ended(&mut self, _pid: Pid, _tid: Tid) {}
 
-    /// Runs the device work that has been held back, since the process is about to end or to try another program. The
-    /// thread is at no trap.
+    /// Whether the process may be polling for work that the runtime holds back.
+    fn has_held_work_long(&self, _pid: Pid) -> bool {
+        false
+    }
+
+    /// Does the work that the runtime has held back: it has done so for long, or the process is about to end or to
+    /// try to run another program. The thread is at no trap.
     fn finish_work(&mut self, _program: &mut dyn Program) -> Result<(), RuntimeError> {
         Ok(())
     }

@@ -22,6 +22,10 @@ use crate::symbols::{self, Findings};
 /// A process that is still alive this long after a fatal signal is taken to have survived it.
 const DEATH_TIME: Duration = Duration::from_secs(5);
 
+/// `--chaos` holds work back for this long after a process's last call, and never for longer than `LONGEST_HOLD`.
+const QUIET_HOLD: Duration = Duration::from_secs(2);
+const LONGEST_HOLD: Duration = Duration::from_secs(20);
+
 pub struct Router {
     catalog: Catalog,
     options: Options,
@@ -38,6 +42,13 @@ struct Process {
     runtimes: Runtimes,
     /// When its kernel was stopped for a fatal signal. Its calls get no answer from then on.
     killed: Option<Instant>,
+    /// Under `--chaos`, since when work may have been held back.
+    holding: Option<Holding>,
+}
+
+struct Holding {
+    first_call: Instant,
+    last_call: Instant,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -189,7 +200,11 @@ impl Runtime for Router {
 
     fn trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<TrapOutcome, RuntimeError> {
         let arrived_with = program.general_registers();
-        let Process { space, runtimes, .. } = self.processes.entry(program.pid()).or_default();
+        let Process { space, runtimes, holding, .. } = self.processes.entry(program.pid()).or_default();
+        if self.options.chaos.is_some() {
+            let now = Instant::now();
+            holding.get_or_insert(Holding { first_call: now, last_call: now }).last_call = now;
+        }
         let entry =
             space.shortcuts.enter(program, id, &|id, tid| runtimes.shortcut(&self.catalog, id, tid))?;
         if matches!(entry, Entry::Redirected) {
@@ -199,7 +214,9 @@ impl Runtime for Router {
         if outcome == TrapOutcome::Blocked && matches!(entry, Entry::Declined(_)) {
             program.set_general_registers(&arrived_with);
         }
-        if let Process { space, runtimes, killed: None } = self.processes.entry(program.pid()).or_default() {
+        if let Process { space, runtimes, killed: None, .. } =
+            self.processes.entry(program.pid()).or_default()
+        {
             space.shortcuts.update(program, &entry, &|id, tid| runtimes.shortcut(&self.catalog, id, tid))?;
         }
         Ok(outcome)
@@ -218,7 +235,16 @@ impl Runtime for Router {
         self.ask_devices(program, |device, host| device.store_all(host).map(|()| true)).map(drop)
     }
 
+    fn has_held_work_long(&self, pid: Pid) -> bool {
+        let holding = self.processes.get(&pid).and_then(|process| process.holding.as_ref());
+        holding
+            .is_some_and(|it| it.last_call.elapsed() > QUIET_HOLD || it.first_call.elapsed() > LONGEST_HOLD)
+    }
+
     fn finish_work(&mut self, program: &mut dyn Program) -> Result<(), RuntimeError> {
+        if let Some(process) = self.processes.get_mut(&program.pid()) {
+            process.holding = None;
+        }
         self.ask_devices(program, |device, host| device.finish(host).map(|()| true)).map(drop)
     }
 
@@ -231,8 +257,11 @@ impl Runtime for Router {
 
     fn forked(&mut self, parent: Pid, child: Pid) {
         if let Some(parent) = self.processes.get(&parent) {
-            let copy =
-                Process { space: parent.space.clone(), runtimes: parent.runtimes.forked(), killed: None };
+            let copy = Process {
+                space: parent.space.clone(),
+                runtimes: parent.runtimes.forked(),
+                ..Process::default()
+            };
             self.processes.insert(child, copy);
             self.pids.push(child);
         }

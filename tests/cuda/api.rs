@@ -79,7 +79,7 @@ fn graphs() {
 
 #[test]
 fn correct_programs_stay_correct_when_work_is_delayed() {
-    for name in ["memory.cu", "streams.cu", "graphs.cu"] {
+    for name in ["memory.cu", "streams.cu", "graphs.cu", "unasked.cu"] {
         record(&program(name, &[]), &["--chaos=1"], &[]).expect_ok();
     }
 }

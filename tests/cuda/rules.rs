@@ -63,6 +63,13 @@ fn a_kernel_faults_on_another_devices_memory() {
 }
 
 #[test]
+fn a_race_is_found_though_one_side_runs_after_the_wait_for_the_other() {
+    let recording =
+        record(&program("ordering.cu", &[]), &["--devices", "2", "--chaos=1"], &["overtaken upload"]);
+    assert_eq!(kinds_found(&recording), ["stream-race"]);
+}
+
+#[test]
 fn a_kernel_may_wait_for_the_host_or_another_stream() {
     for options in [&[][..], &["--chaos=1"]] {
         record(&program("waiting.cu", &[]), options, &[]).expect_ok();

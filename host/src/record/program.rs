@@ -30,8 +30,8 @@ pub(super) struct Stopped<'a, 'trace> {
     /// Whether the thread is at a trap. Otherwise it may be in a syscall or about to take a signal, and a syscall that
     /// is injected would lose that state.
     is_at_trap: bool,
-    /// Its process is about to lose its memory. A syscall that is injected now would take the place of that.
-    is_leaving: bool,
+    /// No syscall may be injected, since it could take the place of the thread's `exit` or `exec`.
+    forbids_syscalls: bool,
 }
 
 impl Recorder<'_> {
@@ -40,14 +40,25 @@ impl Recorder<'_> {
         self.runtime.code_mapped(&mut program, mapping).map_err(|error| Error::Unsupported(error.0))
     }
 
-    /// Lets the runtime do what it has held back, before the process leaves its memory.
+    /// Lets the runtime do what it has held back.
     pub fn finish_device_work(&mut self, thread: &mut Thread) -> Result<()> {
         let mut program = Stopped::new(thread, &mut self.log, &self.streams);
-        program.is_leaving = true;
+        program.forbids_syscalls = true;
         self.runtime.finish_work(&mut program).map_err(|error| Error::Unsupported(error.0))
     }
 
     /// Tells the runtime that the process's memory has gone, once it has logged the work that will never run.
+    /// Has the runtime do the work that it has long held back. `thread` is about to have its turn.
+    pub fn release_held_work(&mut self, thread: &mut Thread) -> Result<()> {
+        let is_ready = matches!(thread.state, State::Ready) && thread.report.is_none();
+        if !is_ready || !self.runtime.has_held_work_long(Pid(thread.pid)) {
+            return Ok(());
+        }
+        thread.attach_memory();
+        self.finish_device_work(thread)?;
+        self.log.finish(thread, Cause::Pause)
+    }
+
     pub fn end_address_space(&mut self, thread: &mut Thread) -> Result<()> {
         let mut program = Stopped::new(thread, &mut self.log, &self.streams);
         let result = self.runtime.give_up_work(&mut program);
@@ -83,7 +94,7 @@ impl<'a, 'trace> Stopped<'a, 'trace> {
             streams,
             stack_top: None,
             is_at_trap: false,
-            is_leaving: false,
+            forbids_syscalls: false,
         }
     }
 
@@ -174,9 +185,9 @@ impl Program for Stopped<'_, '_> {
     }
 
     fn map(&mut self, at: HostAddr, len: u64, prot: i32) -> Result<()> {
-        if self.is_leaving {
+        if self.forbids_syscalls {
             return Err(Error::Unsupported(
-                "work on the device needs new memory while its process ends".into(),
+                "work on the device needs new memory outside any call of its runtime".into(),
             ));
         }
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE;
@@ -192,7 +203,7 @@ impl Program for Stopped<'_, '_> {
         if overlap(&span(at.0, len), &RESERVED) {
             return Err(reserved_error());
         }
-        if self.is_leaving {
+        if self.forbids_syscalls {
             return Ok(());
         }
         self.stack_top = None;

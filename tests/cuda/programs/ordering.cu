@@ -18,6 +18,11 @@ int main(int, char **argv) {
     OK(cudaMemcpy(first, &pageable, sizeof(int), cudaMemcpyHostToDevice));
     load<<<1, 1, 0, one>>>(first, second);
   }
+  CASE("overtaken upload") {
+    OK(cudaMemcpy(first, &pageable, sizeof(int), cudaMemcpyHostToDevice));
+    OK(cudaMemsetAsync(first, 0, sizeof(int), one));
+    OK(cudaStreamSynchronize(one));
+  }
   CASE("pageable upload waits for its stream") {
     store<<<1, 1>>>(first);
     OK(cudaMemcpy(second, &pageable, sizeof(int), cudaMemcpyHostToDevice));

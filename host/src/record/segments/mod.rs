@@ -55,6 +55,7 @@ impl Recorder<'_> {
     pub fn open_segment_if_due(&mut self, thread: &mut Thread) -> Result<()> {
         if self.segments.is_look_due() {
             self.look_at_pace(thread)?;
+            self.release_held_work(thread)?;
         }
         let Some(kind) = self.segments.due else { return Ok(()) };
         if self.schedule.aside > 0 {
