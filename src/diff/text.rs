@@ -119,7 +119,7 @@ fn buffer(example: &Example) -> String {
     let mut text = example.name.as_ref().map(|name| format!("{name}, ")).unwrap_or_default();
     text += &format!("{} bytes", example.buffer_bytes);
     if let Some(event) = example.allocated {
-        let part = if example.is_part { " of a pool" } else { "" };
+        let part = if example.is_part { ", in a pool that was" } else { "" };
         let line = example.allocated_by.as_ref().map(|frame| format!(" by {frame}")).unwrap_or_default();
         text += &format!("{part} allocated{line} (goto E{event})");
     }

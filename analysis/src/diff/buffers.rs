@@ -2,6 +2,9 @@
 //!
 //! Two buffers are a pair if the same argument, variable or stored pointer leads to them. Pointers in memory then
 //! count as equal if they point to the same place in paired buffers.
+//!
+//! A buffer may have several partners: one run may work in place, or an argument's unused bytes may hold an old
+//! pointer. All such pairs are kept, and `memory.rs` decides by what the launches use which of them count.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +15,7 @@ use crate::boundary::Boundary;
 use crate::reach::{damaged, pages_of, pointee, pointers};
 use crate::{Extent, LogError};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct BufferPair {
     pub left: Allocation,
     pub right: Allocation,
@@ -27,17 +30,30 @@ pub(super) struct Buffers<'a> {
     /// The pages that hold anything in the left run.
     written: Vec<DeviceAddr>,
     pairs: BTreeMap<DeviceAddr, BufferPair>,
+    /// The pairs whose left buffer has another partner in `pairs`.
+    further: Vec<BufferPair>,
 }
 
 impl<'a> Buffers<'a> {
     /// Pairs all the buffers that the two launches can reach.
     pub fn pair(left: &'a Boundary<'a>, right: &'a Boundary<'a>) -> Result<Self, LogError> {
         let written = left.before.changed_pages(&DeviceMemory::default());
-        let mut buffers = Self { left, right, written, pairs: BTreeMap::new() };
-        buffers.pair_parts();
+        let mut buffers = Self { left, right, written, pairs: BTreeMap::new(), further: Vec::new() };
+        let by_arguments = argument_pairs(left, right);
+        // Tensors may lie at different offsets in their pools.
+        for &(pair, extent) in &by_arguments {
+            if extent != Extent::Allocation {
+                buffers.pairs.entry(pair.left.start).or_insert(pair);
+            }
+        }
         let arguments = pointers(&left.launch.launch.arguments).zip(pointers(&right.launch.launch.arguments));
         let is_paired = |pointer| left.given_at(pointer).is_some_and(|given| given.is_part());
         buffers.follow(arguments.filter(|&(pointer, _)| !is_paired(pointer)).collect(), true)?;
+        for (pair, _) in by_arguments {
+            if !buffers.iter().any(|known| *known == pair) {
+                buffers.further.push(pair);
+            }
+        }
         buffers.follow(variables(left, right)?, false)?;
 
         // A kernel may compute a pointer that it was never given, and what it wrote there shows that.
@@ -47,19 +63,6 @@ impl<'a> Buffers<'a> {
         let unpaired = starts.filter(|start| buffers.is_unpaired_twin(*start));
         buffers.follow(unpaired.map(|start| (start, start)).collect(), false)?;
         Ok(buffers)
-    }
-
-    /// Pairs the tensors that the arguments point to, which may lie at different offsets in their pools.
-    fn pair_parts(&mut self) {
-        for left in self.left.given.iter().filter(|given| given.is_part()) {
-            let Some(right) = self.right.given.iter().find(|given| given.offset == left.offset) else {
-                continue;
-            };
-            if right.extent != Extent::Pool {
-                let pair = BufferPair { left: left.buffer, right: right.buffer, from_arguments: true };
-                self.pairs.insert(left.buffer.start, pair);
-            }
-        }
     }
 
     /// Whether a pair lies within `allocation`, or is all of it.
@@ -118,7 +121,7 @@ impl<'a> Buffers<'a> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &BufferPair> {
-        self.pairs.values()
+        self.pairs.values().chain(&self.further)
     }
 
     /// Whether the words that hold `offset` point to the same place in paired buffers.
@@ -132,7 +135,9 @@ impl<'a> Buffers<'a> {
     fn are_same_pointer(&self, left: DeviceAddr, right: DeviceAddr) -> bool {
         let Some(target) = pointee(&self.left.before, left) else { return false };
         let Some((_, pair)) = self.pairs.range(target.start..=left).next_back() else { return false };
-        right.0.checked_sub(pair.right.start.0) == Some(left.0 - pair.left.start.0)
+        let further = self.further.iter().filter(|other| other.left.start == pair.left.start);
+        let offset = left.0 - pair.left.start.0;
+        further.chain([pair]).any(|it| right.0.checked_sub(it.right.start.0) == Some(offset))
     }
 
     pub fn arguments_differ(&self) -> bool {
@@ -145,6 +150,23 @@ impl<'a> Buffers<'a> {
         left.len() != right.len()
             || left.chunks(size_of::<u64>()).zip(right.chunks(size_of::<u64>())).any(differ)
     }
+}
+
+/// The buffers that each word of the arguments points into in both runs, with the extent of the left one.
+fn argument_pairs(left: &Boundary<'_>, right: &Boundary<'_>) -> Vec<(BufferPair, Extent)> {
+    let bounds = |side: &Boundary<'_>, pointer| {
+        let allocation = side.before.allocation_at(pointer)?;
+        Some(side.parts().bounds(allocation, pointer, side.launch.submitted))
+    };
+    let mut pairs = Vec::new();
+    for words in pointers(&left.launch.launch.arguments).zip(pointers(&right.launch.launch.arguments)) {
+        let Some((left, left_extent)) = bounds(left, words.0) else { continue };
+        let Some((right, right_extent)) = bounds(right, words.1) else { continue };
+        if left_extent != Extent::Pool && right_extent != Extent::Pool {
+            pairs.push((BufferPair { left, right, from_arguments: true }, left_extent));
+        }
+    }
+    pairs
 }
 
 fn word_at(memory: &DeviceMemory, buffer: Allocation, offset: u64) -> Option<DeviceAddr> {

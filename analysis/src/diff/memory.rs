@@ -12,13 +12,14 @@ use rewarp_api::{Allocation, DeviceMemory, PAGE_SIZE};
 use rewarp_schema::DeviceAddr;
 
 use super::buffers::{BufferPair, Buffers};
+use super::partners::{Compared, without_mismatches};
 use super::{Differences, Example, Options};
 use crate::boundary::Boundary;
 use crate::reach::{damaged, pages_of};
 use crate::{Element, Given, LogError};
 
 /// The differing elements that are kept for showing.
-const EXAMPLES: usize = 10;
+pub(super) const EXAMPLES: usize = 10;
 const BLOCK: u64 = PAGE_SIZE as u64;
 
 pub(super) struct Comparison<'a> {
@@ -37,15 +38,20 @@ impl Comparison<'_> {
     /// The elements that either launch changed, and that differ afterwards.
     pub fn outputs(&self) -> Result<Differences, LogError> {
         let changed = self.sides.map(|side| side.pages.clone());
-        let mut found = Differences::default();
+        let mut all = Vec::new();
         for pair in self.buffers.iter() {
             let was_changed = |bytes: Range<u64>| {
                 let [left, right] = self.sides;
                 has_changed(left, pair.left, bytes.clone()) || has_changed(right, pair.right, bytes)
             };
+            let mut found = Differences::default();
             self.compare(self.sides.map(|side| &side.after), pair, &changed, &was_changed, &mut found)?;
+            all.push(Compared { buffers: [pair.left, pair.right], found });
         }
-        Ok(found)
+        // Memory that cannot be read has already failed the comparison.
+        let is_written =
+            |run: usize, buffer: Allocation| self.sides[run].has_changed(buffer.range()).unwrap_or(true);
+        Ok(without_mismatches(all, &is_written))
     }
 
     /// The elements that differ beforehand, and that either launch reads. `pages` hold all that may differ.
@@ -71,27 +77,32 @@ impl Comparison<'_> {
                 if has_effect { self.unchanged_buffers(pages)? } else { Differences::default() };
             return Ok(Inputs { differences, is_guess: true });
         };
-        let mut read = Differences::default();
+        let mut all = Vec::new();
         for pair in pairs() {
             let is_read = |bytes: Range<u64>| {
                 overlaps(&left, pair.left, bytes.clone()) || overlaps(&right, pair.right, bytes)
             };
-            self.compare(memories, pair, pages, &is_read, &mut read)?;
+            let mut found = Differences::default();
+            self.compare(memories, pair, pages, &is_read, &mut found)?;
+            all.push(Compared { buffers: [pair.left, pair.right], found });
         }
-        Ok(Inputs { differences: read, is_guess: false })
+        let is_read = |run: usize, buffer: Allocation| overlaps([&left, &right][run], buffer, 0..buffer.size);
+        Ok(Inputs { differences: without_mismatches(all, &is_read), is_guess: false })
     }
 
     /// Guesses the inputs of launches that cannot be re-executed. Only the buffers that neither changes count, since
     /// an output buffer holds whatever happened to be there before.
     fn unchanged_buffers(&self, pages: &[Vec<DeviceAddr>; 2]) -> Result<Differences, LogError> {
         let [left, right] = self.sides;
-        let mut found = Differences::default();
+        let mut all = Vec::new();
         for pair in self.buffers.iter() {
             if !left.has_changed(pair.left.range())? && !right.has_changed(pair.right.range())? {
+                let mut found = Differences::default();
                 self.compare([&left.before, &right.before], pair, pages, &|_| true, &mut found)?;
+                all.push(Compared { buffers: [pair.left, pair.right], found });
             }
         }
-        Ok(found)
+        Ok(without_mismatches(all, &|_, _| true))
     }
 
     /// Adds the differing elements on `pages` of a pair, where `counts` accepts their offsets.

@@ -7,6 +7,7 @@ mod buffers;
 mod locate;
 mod memory;
 mod pairing;
+mod partners;
 mod printed;
 mod report;
 mod unequal;

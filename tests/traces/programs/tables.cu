@@ -11,7 +11,8 @@ __global__ void first(float *out, int label) {
   if (threadIdx.x == 0) printf("first %d\n", label);
 }
 
-__global__ void second(float *out, float **rows, cudaTextureObject_t texture, int n) {
+// `stale` is like an old pointer in a structure's unused bytes: it means another buffer in each run.
+__global__ void second(float *stale, float *out, float **rows, cudaTextureObject_t texture, int n) {
   assert(n > 0);
   out[threadIdx.x] += bias + rows[0][1] + tex1Dfetch<float>(texture, 0) + STEP;
 }
@@ -39,6 +40,6 @@ int main(int argc, char **argv) {
   cudaCreateTextureObject(&texture, &resource, &sampling, nullptr);
 
   first<<<1, 4>>>(out, argc > 4 ? atoi(argv[4]) : 0);
-  second<<<1, 4>>>(out, rows, texture, 4);
+  second<<<1, 4>>>(argc > 4 ? row : out, out, rows, texture, 4);
   return cudaDeviceSynchronize();
 }
