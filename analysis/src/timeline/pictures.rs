@@ -91,11 +91,7 @@ fn picture(boundary: &Boundary<'_>, given: &Given) -> Option<Picture> {
     let after = read(&boundary.after)?;
     let element = given.element().unwrap_or_else(|| guess(boundary.launch, &after));
     Some(Picture {
-        name: format!(
-            "{} at {}",
-            boundary.parts().log.argument_at(boundary.launch, given.offset, &[]),
-            given.buffer.start
-        ),
+        name: format!("{} at {}", argument(boundary, given), given.buffer.start),
         element: element.name(),
         is_type_known: given.element().is_some(),
         drawn: after.len() / element.bytes(),
@@ -103,6 +99,18 @@ fn picture(boundary: &Boundary<'_>, given: &Given) -> Option<Picture> {
         after: if after == before { None } else { Some(state(element, &after)) },
         before: state(element, &before),
     })
+}
+
+/// Names the argument that points to a buffer. The pointers in one structure are numbered.
+fn argument(boundary: &Boundary<'_>, given: &Given) -> String {
+    let name_of = |given: &Given| boundary.parts().log.argument_at(boundary.launch, given.offset, &[]);
+    let name = name_of(given);
+    let in_argument: Vec<_> = boundary.given.iter().filter(|other| name_of(other) == name).collect();
+    if in_argument.len() == 1 {
+        return name;
+    }
+    let earlier = in_argument.iter().filter(|other| other.offset < given.offset).count();
+    format!("pointer {} of {name}", earlier + 1)
 }
 
 /// Guesses a buffer's type: the narrowest of the kernel's float types that fits, since pairs of narrow floats look
