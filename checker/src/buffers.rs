@@ -25,6 +25,8 @@ pub struct Buffer {
     pub kind: MemoryKind,
     pub allocated: EventIndex,
     pub freed: Option<EventIndex>,
+    /// Whether it is the heap that kernels allocate from.
+    pub is_heap: bool,
 }
 
 impl Buffer {
@@ -33,10 +35,11 @@ impl Buffer {
         let offset = address.wrapping_sub(self.bytes.start) as i64;
         let size = self.bytes.end - self.bytes.start;
         let what = match self.kind {
-            MemoryKind::Variable | MemoryKind::Constant => "variable",
-            _ => "buffer",
+            _ if self.is_heap => "the heap for `malloc` and `new` in kernels, which has",
+            MemoryKind::Variable | MemoryKind::Constant => "a variable of",
+            _ => "a buffer of",
         };
-        let text = format!("the address is at offset {offset} of a {what} of {size} bytes, allocated");
+        let text = format!("the address is at offset {offset} of {what} {size} bytes, allocated");
         draft.context.push(Place::Call(self.allocated).remark(text));
         if let Some(event) = self.freed {
             draft.context.push(Place::Call(event).remark("and freed"));
@@ -71,6 +74,12 @@ impl Buffers {
         let buffer = self.by_start.get_mut(&start)?;
         buffer.freed = Some(event);
         Some(buffer.bytes.clone())
+    }
+
+    pub fn mark_heap(&mut self, start: u64) {
+        if let Some(buffer) = self.by_start.get_mut(&start) {
+            buffer.is_heap = true;
+        }
     }
 
     pub fn holding(&self, address: u64) -> Option<&Buffer> {

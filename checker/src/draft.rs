@@ -52,6 +52,14 @@ impl Place {
         }
     }
 
+    /// The call of the runtime that has led to this place.
+    pub fn submission(&self, log: &DeviceLog) -> Option<EventIndex> {
+        match self {
+            Place::Device(spot) => Some(log.launch(spot.launch).ok()?.submitted),
+            _ => self.call(log),
+        }
+    }
+
     pub fn remark(self, text: impl Into<String>) -> Remark {
         Remark { place: self, text: text.into() }
     }
@@ -100,6 +108,17 @@ impl Draft {
         self.launch = self.launch.or(place.launch());
         if let Place::Device(spot) = place {
             self.context.push(Place::Call(submitted).remark(format!("launch {} was submitted", spot.launch)));
+        }
+    }
+
+    /// Names the call behind each fault in a launch, where no remark does yet.
+    pub fn mention_other_launches(&mut self, log: &DeviceLog) {
+        for fault in self.faults.clone() {
+            let Some(call) = fault.place.submission(log) else { continue };
+            let mut remarks = self.faults.iter().chain(&self.context);
+            if !remarks.any(|remark| remark.place.call(log) == Some(call)) {
+                self.mention_launch(&fault.place, call);
+            }
         }
     }
 

@@ -143,7 +143,10 @@ pub fn check_logs(
             tracing::warn!(%reason, "the host is not checked in full");
             report.host_unchecked = Some(reason.to_string());
         }
-        let drafts = drafts.finish(options, &mut report);
+        let mut drafts = drafts.finish(options, &mut report);
+        for draft in &mut drafts {
+            draft.mention_other_launches(log);
+        }
         let remarks = drafts.iter().flat_map(|draft| draft.faults.iter().chain(&draft.context));
         let calls = callers::callers(log, remarks.filter_map(|remark| remark.place.call(log)).collect())
             .unwrap_or_else(|error| {

@@ -165,7 +165,7 @@ impl<'a> Pass<'a> {
                     self.questions.fresh.add(bytes.clone(), event);
                 }
                 self.buffers.has_several_devices |= device != 0;
-                self.buffers.add(Buffer { bytes, kind, allocated: event, freed: None });
+                self.buffers.add(Buffer { bytes, kind, allocated: event, freed: None, is_heap: false });
                 self.failures.allocated();
             }
             &Action::Selected(device) => self.buffers.has_several_devices |= device != 0,
@@ -300,6 +300,9 @@ impl<'a> Pass<'a> {
             self.assume_all_written();
             return Ok(Vec::new());
         }
+        if let Some(start) = self.heap_of(launch)? {
+            self.buffers.mark_heap(start.0);
+        }
         let result = self.reexecutor.check(launch, &mut self.known)?;
         let has_run = result.is_ok();
         let mut review = launch::review(launch, submitted, result, &self.buffers);
@@ -335,11 +338,15 @@ impl<'a> Pass<'a> {
         Ok(review.uses)
     }
 
+    /// Where the heap begins, if the launch's module uses `malloc`.
+    fn heap_of(&self, launch: &LaunchRecord) -> Result<Option<DeviceAddr>, LogError> {
+        let variables = &self.log.module(launch.module)?.variables;
+        Ok(variables.iter().find(|(name, _)| name == HEAP_VARIABLE).map(|&(_, start)| start))
+    }
+
     /// Launches that run in turn get the same blocks from `malloc`, which on a GPU they would not share.
     fn drop_heap_uses(&self, launch: &LaunchRecord, uses: &mut Vec<Use>) -> Result<(), LogError> {
-        let variables = &self.log.module(launch.module)?.variables;
-        let start = variables.iter().find(|(name, _)| name == HEAP_VARIABLE);
-        if let Some(heap) = start.and_then(|(_, start)| self.buffers.holding(start.0)) {
+        if let Some(heap) = self.heap_of(launch)?.and_then(|start| self.buffers.holding(start.0)) {
             uses.iter_mut().for_each(|it| it.bytes.remove(heap.bytes.clone()));
             uses.retain(|it| !it.bytes.is_empty());
         }
@@ -416,7 +423,9 @@ impl<'a> Pass<'a> {
             contents::overwrite(&mut self.known, to);
         }
         let read = self.region_use(User::Copy, from, false, submitted);
-        let write = self.region_use(User::Copy, to, true, submitted);
+        let is_staged = from.on_host && !self.rules.copies_outlive_calls;
+        let writer = if is_staged { User::Upload } else { User::Copy };
+        let write = self.region_use(writer, to, true, submitted);
         read.into_iter().chain(write).collect()
     }
 

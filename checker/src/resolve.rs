@@ -133,7 +133,7 @@ impl<'a, 's> Resolver<'a, 's> {
             && notes.iter().all(|note| note.frames == notes[0].frames);
         let is_further_effect = draft.kind == Kind::Uninitialized
             && self.unwritten_reads.contains(&notes[0].frames)
-            && !self.indices.contains_key(&identity_of(&draft, &notes, &sites));
+            && !self.indices.contains_key(&self.identity_of(&draft, &notes, &sites));
         if is_one_barrier || is_further_effect || wave_order == Some(WaveOrder::MayBeOrdered) {
             return;
         }
@@ -141,7 +141,7 @@ impl<'a, 's> Resolver<'a, 's> {
             self.racing.extend(notes.iter().map(|note| note.frames.clone()));
         }
 
-        let identity = identity_of(&draft, &notes, &sites);
+        let identity = self.identity_of(&draft, &notes, &sites);
         let launch = draft.launch.and_then(|index| self.log.launch(index).ok());
         let kernel = launch.map(|launch| launch.name.to_string());
         let candidate = Candidate {
@@ -214,18 +214,27 @@ impl<'a, 's> Resolver<'a, 's> {
     ) -> Finding {
         // An extracted launch has no calls to go to.
         let has_calls = self.log.trace().event_count() > 0;
+        let mut places: Vec<_> = draft.faults.iter().map(|fault| &fault.place).collect();
         for remark in &draft.context {
             if has_calls || !matches!(remark.place, Place::Call(_)) {
                 notes.push(self.note(remark));
+                places.push(&remark.place);
             }
         }
         python::add_callers(&mut notes, &mut sites);
-        let places = draft.faults.iter().chain(&draft.context).map(|remark| &remark.place);
-        let forward = places
-            .filter_map(|place| place.call(self.log))
-            .find_map(|call| Some((call, self.calls.get(&call)?.forward.clone()?)));
-        if let Some((call, frame)) = forward {
-            python::add_forward_line(&mut notes, &mut sites, call, frame);
+
+        // Each call behind a fault adds its Python lines, and its forward line follows its first note.
+        let mut culprits: HashSet<_> =
+            draft.faults.iter().filter_map(|it| it.place.submission(self.log)).collect();
+        for (note, place) in std::mem::take(&mut notes).into_iter().zip(places) {
+            notes.push(note);
+            if let Some(call) = place.call(self.log)
+                && culprits.remove(&call)
+                && let Some(caller) = self.calls.get(&call)
+            {
+                python::add_sites(&mut sites, python::lines_of(caller));
+                notes.extend(caller.forward.clone().map(|frame| python::forward_note(call, frame)));
+            }
         }
         Finding {
             kind: draft.kind,
@@ -239,6 +248,23 @@ impl<'a, 's> Resolver<'a, 's> {
             occurrences: 0,
             notes,
         }
+    }
+
+    fn identity_of(&self, draft: &Draft, notes: &[Note], sites: &[Site]) -> Identity {
+        if !sites.is_empty() {
+            // One call of a library may go wrong on several of its lines.
+            let all_have_users_lines = notes.iter().all(|note| note.users_site().is_some());
+            let lines = sites.iter().filter(|site| !(all_have_users_lines && site.is_in_toolkit()));
+            return Identity::Lines(draft.kind, lines.cloned().collect());
+        }
+        // A framework's kernels have no lines, and their NaNs all have the same few messages. So those are told apart
+        // by the Python lines of their cause, which is the last fault.
+        let cause = draft.faults.last().and_then(|fault| fault.place.submission(self.log));
+        let lines = cause.and_then(|call| self.calls.get(&call)).map(python::lines_of).unwrap_or_default();
+        if draft.kind == Kind::Nan && !lines.is_empty() {
+            return Identity::Lines(draft.kind, lines.into_iter().collect());
+        }
+        Identity::Message(draft.kind, draft.message.clone())
     }
 
     fn frames_of_call(&self, place: &Place) -> Vec<Frame> {
@@ -294,14 +320,4 @@ fn sites_of(notes: &[Note]) -> Vec<Site> {
         }
     }
     sites
-}
-
-fn identity_of(draft: &Draft, notes: &[Note], sites: &[Site]) -> Identity {
-    if sites.is_empty() {
-        return Identity::Message(draft.kind, draft.message.clone());
-    }
-    // One call of a library may go wrong on several of its lines.
-    let all_have_users_lines = notes.iter().all(|note| note.users_site().is_some());
-    let lines = sites.iter().filter(|site| !(all_have_users_lines && site.is_in_toolkit()));
-    Identity::Lines(draft.kind, lines.cloned().collect())
 }

@@ -167,8 +167,11 @@ fn race(earlier: &OperationUse, later: &OperationUse, address: u64, buffers: &Bu
         } else {
             "different streams"
         };
-        let message =
+        let mut message =
             format!("nothing orders {} and {} of the same memory, in {place}", earlier.used, later.used);
+        if earlier.used.user == User::Upload {
+            message += "; a copy from pageable memory may return before its bytes have arrived";
+        }
         Draft::new(Kind::StreamRace, message, vec![later.used.remark(), earlier.used.remark()])
     };
     for side in [later, earlier] {

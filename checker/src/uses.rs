@@ -25,6 +25,8 @@ pub enum User {
     /// taken to have read some part.
     Recipient,
     Copy,
+    /// A copy from pageable memory, which the runtime stages.
+    Upload,
     Fill,
     Allocation,
     Free,
@@ -98,7 +100,7 @@ impl fmt::Display for Use {
             User::Kernel => write!(f, "a kernel's {access}"),
             User::Boundary => write!(f, "a boundary-only launch's write"),
             User::Recipient => write!(f, "a boundary-only launch's likely read"),
-            User::Copy => write!(f, "a copy's {access}"),
+            User::Copy | User::Upload => write!(f, "a copy's {access}"),
             User::Fill => write!(f, "a fill's {access}"),
             User::Allocation => write!(f, "the allocation"),
             User::Free => write!(f, "the free"),

@@ -125,7 +125,8 @@ KERNEL(zero_norm) {
 
 KERNEL(log_of_zero) {
   double p = a[T] / 256.0 + (fixed ? 1e-9 : 0);
-  ((double *)fresh)[T] = p * log(p);  // BUG log_of_zero nan
+  double logarithm = log(p);  // BUG log_of_zero nan
+  ((double *)fresh)[T] = p * logarithm;  // BUG log_of_zero nan
 }
 
 KERNEL(negative_base) {

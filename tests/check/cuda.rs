@@ -197,5 +197,5 @@ fn faults_of_memory_and_numbers_are_found() {
 #[test]
 fn other_shapes_of_fault_are_found() {
     expect_shapes(&build(SHAPES, DEBUG), |_| true);
-    expect_shapes(&build(SHAPES, OPTIMISED), |name| name == "negative_base");
+    expect_shapes(&build(SHAPES, OPTIMISED), |name| ["negative_base", "log_of_zero"].contains(&name));
 }

@@ -18,6 +18,12 @@ fn a_finding_names_its_threads_its_buffer_and_its_launch() {
 }
 
 #[test]
+fn a_race_with_a_pageable_upload_gives_its_reason() {
+    let shown = record("tests/bugs/pageable_upload_unfinished.cu", DEBUG).run("check", &[]).stdout;
+    assert!(shown.contains("a copy from pageable memory may return before"), "{shown}");
+}
+
+#[test]
 fn findings_can_be_filtered_suppressed_and_exported() {
     let recording = record("tests/bugs/softmax_overflow.cu", DEBUG);
     let count = |options: &[&str]| findings(&recording, options).len();
@@ -73,7 +79,7 @@ fn the_tutorial_shows_what_check_prints() {
         .lines()
         .filter(|line| !line.contains("/include/"))
         .map(|line| line.split("(goto E").next().unwrap());
-    assert!(lines.clone().count() > 8 && lines.into_iter().all(|line| manual.contains(line)), "{shown}");
+    assert!(lines.clone().count() > 10 && lines.into_iter().all(|line| manual.contains(line)), "{shown}");
 }
 
 #[test]

@@ -21,6 +21,7 @@ pub fn describe(module: &PtxProgram) -> Meanings {
     handshakes::mark(module, &mut instructions);
     group_copies::mark(module, &mut instructions);
     numbers::mark_conversions(module, &mut instructions);
+    numbers::mark_poles(module, &mut instructions);
     for (meaning, site) in instructions.iter_mut().zip(&module.code.sites) {
         meaning.only_computes &= !site.meets;
         meaning.meets &= site.meets;

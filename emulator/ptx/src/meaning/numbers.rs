@@ -3,6 +3,7 @@
 
 use rewarp_simt::{Float, Input, Meaning, Pairs, Role};
 
+use super::opcode;
 use crate::program::PtxProgram;
 use crate::types::Type;
 
@@ -24,6 +25,31 @@ pub fn mark_conversions(module: &PtxProgram, instructions: &mut [Meaning]) {
             meaning.replaces_nan = meaning.converts
                 && matches!(meaning.role, Role::Move | Role::Select)
                 && meaning.inputs.iter().any(|input| CANONICAL_NANS.contains(input));
+        }
+    }
+}
+
+/// Marks as arithmetic each choice of a constant infinity that depends on whether a float is 0, as in a logarithm.
+/// Other constant infinities are masks and starting values, which are common and would be slow to follow.
+pub fn mark_poles(module: &PtxProgram, instructions: &mut [Meaning]) {
+    const MOST_BETWEEN: usize = 32;
+    const INFINITIES: [u64; 4] = [0x7f80_0000, 0xff80_0000, 0x7ff0 << 48, 0xfff0 << 48];
+    let is_infinite = |input: &Input| matches!(input, Input::Constant(bits) if INFINITIES.contains(bits));
+    for index in 0..instructions.len() {
+        let choice = &instructions[index];
+        if choice.role != Role::Select || !choice.inputs.iter().any(is_infinite) {
+            continue;
+        }
+        let Some(&Input::Register(predicate, _)) = choice.inputs.get(2) else { continue };
+        let sets_predicate = |at: &usize| instructions[*at].results.iter().any(|&(row, _)| row == predicate);
+        let Some(test) = (index.saturating_sub(MOST_BETWEEN)..index).rfind(sets_predicate) else { continue };
+        let is_equality = matches!(
+            opcode(module, &module.notes[test])[..],
+            ["setp", "eq" | "equ" | "ne" | "neu", .., "f32" | "f64"]
+        );
+        let chosen = opcode(module, &module.notes[index]).last().and_then(|word| format(Type::named(word)?));
+        if is_equality && instructions[test].inputs.contains(&Input::Constant(0)) {
+            instructions[index].floats = chosen.map(|(format, _)| (format, format));
         }
     }
 }

@@ -19,6 +19,9 @@ pub type Tag = u32;
 /// The tag of memory that was never written. It gets a cause when it is read.
 pub const NEVER_WRITTEN: Tag = Tag::MAX;
 
+/// Stands in [`Cause::Nan`] for an infinity whose origin is unknown, such as one from the host. No value has it.
+pub const UNTRACED_INFINITY: Tag = 1;
+
 /// The tag of an unwritten value that has been computed with, or copied from a gap too large to be padding.
 pub fn used(tag: Tag) -> Tag {
     tag | 1
@@ -50,7 +53,7 @@ pub enum Cause {
     /// The value's load faulted, and was skipped.
     Lost,
     Infinity,
-    /// `infinity` is the tag of the infinity that the NaN came from, or 0.
+    /// `infinity` is the tag of the infinity that the NaN came from, or [`UNTRACED_INFINITY`], or 0 if there was none.
     Nan {
         infinity: Tag,
         /// It is a constant, which the program may mean.

@@ -20,7 +20,7 @@ use super::report::{Details, Identity};
 use super::shadow::WarpShadow;
 use super::{Checker, Input, Role};
 use crate::{Frame, Function, Mask, Program, Row, Stacks, each, window};
-use causes::{NEVER_WRITTEN, Tag};
+use causes::{NEVER_WRITTEN, Tag, UNTRACED_INFINITY};
 
 /// Makes room for a frame's tags.
 pub fn open_frame<const W: usize>(tags: &mut Stacks<W>, frame: Frame, function: &Function, lanes: Mask) {
@@ -153,7 +153,7 @@ impl<const W: usize> Checker<'_, W> {
                 let identity = Identity::of(Kind::Nan, origin.site);
                 self.report.add(instruction, 1 << lane, identity, circumstances, |_| {
                     let mut spots = vec![origin.spot.clone().remark("the NaN is made")];
-                    let mut source = "numbers";
+                    let mut source = if infinity == UNTRACED_INFINITY { "an infinity" } else { "numbers" };
                     if let Some(overflow) = self.causes.get(infinity) {
                         spots.push(overflow.spot.clone().remark("the result became infinite"));
                         source = "an infinity";

@@ -3,7 +3,7 @@
 //! A result mostly gets the greatest tag among its inputs. It gets none where an untagged input decides it alone, as
 //! 0 does in an AND. It gets a new tag where arithmetic makes a NaN or an infinity that no input was.
 
-use super::causes::{Cause, Tag, used};
+use super::causes::{Cause, Tag, UNTRACED_INFINITY, used};
 use super::special::{NotFinite, Special, classify};
 use crate::check::domain::NANS;
 use crate::check::executed::Executed;
@@ -218,11 +218,17 @@ impl<const W: usize> Checker<'_, W> {
             Role::Select => {
                 tags.assign(&inputs.get(0), operands.decides[0]);
                 tags.assign(&inputs.get(1), operands.decides[1]);
-                // In machine code, a library function overflows by choosing an infinity.
-                if P::WAVE.is_some() {
-                    for lane in each(result.infinite & !tags.nonzero() & instruction.lanes) {
-                        tags[lane] = self.new_tag(instruction, lane, Cause::Infinity);
+                // A library function gives an infinity by choosing it. Machine code may have it in a register.
+                let mut chosen = result.infinite & !tags.nonzero() & instruction.lanes;
+                for (input, lanes) in instruction.meaning.inputs.iter().zip(operands.decides) {
+                    if P::WAVE.is_none() && !matches!(input, Input::Constant(_)) {
+                        chosen &= !lanes;
                     }
+                }
+                for lane in each(chosen) {
+                    tags[lane] = self.new_tag(instruction, lane, Cause::Infinity);
+                }
+                if P::WAVE.is_some() {
                     self.place_chosen_nans(instruction, &mut tags);
                 }
                 // A choice by an absent lane's value is as undefined as that value.
@@ -334,6 +340,7 @@ impl<const W: usize> Checker<'_, W> {
             }
             _ if has_lane(passed_on, lane) => return input,
             Some(Cause::Infinity) if has_lane(result.nan, lane) => Cause::nan(input),
+            _ if has_lane(result.nan & operands.infinite, lane) => Cause::nan(UNTRACED_INFINITY),
             _ if has_lane(result.nan, lane) => Cause::nan(0),
             _ if has_lane(result.infinite, lane) => Cause::Infinity,
             _ => return 0,
