@@ -15,6 +15,7 @@ mod folder;
 mod live;
 mod number;
 mod origin;
+mod outline;
 mod position;
 mod python;
 mod remote;

@@ -13,10 +13,13 @@ use rewarp_schema::{Blob, Trace};
 use rewarp_symbols::{own_debug_file, read_regular};
 
 use crate::folder::Folder;
+use crate::outline::mark_absent_sections;
 use crate::{Error, Result};
 
 pub struct Scratch {
     pub folder: Folder,
+    /// The debugger that reads the files is GDB.
+    pub is_for_gdb: bool,
     trace: Option<Arc<Trace>>,
     /// The mapped files by recorded path, each with a number of its own.
     files: HashMap<PathBuf, (usize, Blob)>,
@@ -47,18 +50,28 @@ fn copy_debug_info(trace: &Trace, recorded: &Path, copy: &Path) -> Option<()> {
     fs::write(folder.join(path.file_name()?), contents).ok()
 }
 
+fn open_to_patch(copy: &Path) -> std::io::Result<File> {
+    File::options().read(true).write(true).open(copy)
+}
+
 /// Gives a large copy a build ID. The ID holds `number`, which is unique in the session, and a hash of the copy's path,
 /// which differs between sessions.
 fn identify(copy: &Path, number: usize) -> std::io::Result<()> {
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(copy);
     let id = u128::from(hash) << u64::BITS | number as u128;
-    crate::build_id::add_if_large(&File::options().read(true).write(true).open(copy)?, &id.to_le_bytes())
+    crate::build_id::add_if_large(&open_to_patch(copy)?, &id.to_le_bytes())
 }
 
 impl Scratch {
     /// For a program that runs on this machine, whose files are where it says.
     pub fn of_this_machine() -> Result<Self> {
-        Ok(Self { folder: Folder::new()?, trace: None, files: HashMap::new(), attached: Vec::new() })
+        Ok(Self {
+            folder: Folder::new()?,
+            is_for_gdb: false,
+            trace: None,
+            files: HashMap::new(),
+            attached: Vec::new(),
+        })
     }
 
     pub fn is_this_machines(&self) -> bool {
@@ -73,7 +86,13 @@ impl Scratch {
     pub fn of_files(trace: Arc<Trace>, files: Vec<(PathBuf, Blob)>) -> Result<Self> {
         let files =
             files.into_iter().enumerate().map(|(number, (path, blob))| (path, (number, blob))).collect();
-        Ok(Self { folder: Folder::new()?, trace: Some(trace), files, attached: Vec::new() })
+        Ok(Self {
+            folder: Folder::new()?,
+            is_for_gdb: false,
+            trace: Some(trace),
+            files,
+            attached: Vec::new(),
+        })
     }
 
     /// Writes out the files that `rewarp pack` added, under a folder that stands for `/`. Returns that folder if it has
@@ -137,6 +156,11 @@ impl Scratch {
             if let Err(error) = trace.copy_blob(blob, &File::create(&path).ok()?) {
                 tracing::warn!("{} cannot be shown to the debugger: {error}", recorded.display());
                 return fs::remove_file(&path).ok().and(None);
+            }
+            if self.is_for_gdb
+                && let Err(error) = open_to_patch(&path).and_then(|copy| mark_absent_sections(&copy))
+            {
+                tracing::info!("GDB may warn of {}: {error}", recorded.display());
             }
             if let Err(error) = identify(&path, *number) {
                 tracing::info!("LLDB may be slow to load {}: {error}", recorded.display());

@@ -38,7 +38,7 @@ MOTIONS = {
     "step": "into",
     "next": "over",
     **dict.fromkeys(("stepi", "nexti", "finish", "until", "advance"), "step"),
-    **dict.fromkeys(("reverse-stepi", "reverse-nexti", "reverse-finish"), "step"),
+    **dict.fromkeys(("reverse-stepi", "reverse-nexti"), "step"),
 }
 # The section in which nvcc keeps the host's pointers to `__managed__` variables.
 MANAGED_POINTERS = "__nv_managed_data__"
@@ -309,6 +309,9 @@ def install() -> None:
         ("reverse-step", "step", "Go back one line, into calls. Takes a count."),
     ):
         add_command(name, help, functools.partial(step_back, session, forward))
+    add_command(
+        "reverse-finish", "Go back to the call or the launch of this function.", session.reverse_finish
+    )
     for name in ("print", "p"):
         action = functools.partial(print_as_meant, session)
         add_command(name, "Print the value of an expression.", action, gdb.COMPLETE_EXPRESSION)
@@ -322,9 +325,9 @@ def install() -> None:
     add_command("rewarp-settle", "Runs after each motion.", lambda _: session.after_motion())
     gdb.events.stop.connect(session.note_stop)
     gdb.events.before_prompt.connect(session.before_prompt)
-    add_command("rewarp-leave", "Runs before `finish`.", session.leave_kernel)
+    add_command("rewarp-leave", "Runs before `finish`.", lambda _: session.leave_kernel())
     for name, kind in MOTIONS.items():
-        first = f"rewarp-leave {name}\n" if name.endswith("finish") else ""
+        first = "rewarp-leave\n" if name == "finish" else ""
         gdb.execute(f"define hook-{name}\n{first}rewarp-prepare {kind}\nend")
         gdb.execute(f"define hookpost-{name}\nrewarp-settle\nend")
     settings = json.loads((FOLDER / "startup.json").read_bytes())

@@ -9,7 +9,17 @@ import gdb
 from rewarp_monitor import CONTINUE, SIDES, Monitor, Refused
 
 from .breakpoints import Breakpoints, commands_of, watchpoints
-from .inferiors import forget_state, gpu_threads, inlined_depth, name_of, quiet, quote, side_now, thread_id
+from .inferiors import (
+    forget_state,
+    gpu_threads,
+    inlined_depth,
+    name_of,
+    quiet,
+    quote,
+    selection_kept,
+    side_now,
+    thread_id,
+)
 from .names import QuietFrames, shortened
 
 # The server puts this package beside its sockets.
@@ -32,6 +42,7 @@ SETTINGS = (
     "stack-cache off",
 )
 MOST_LIBRARY_FRAMES = 32
+REVERSE_FINISH = "with exec-direction reverse -- finish"
 # A GPU thread's name during a run, until its lane is known.
 UNKNOWN_LANE = "gpu"
 
@@ -128,28 +139,50 @@ class Session:
             return False
         return side_now() == "gpu" or not self.monitor.is_stub(frame.pc() - (frame.level() > 0))
 
-    def select_users_frame(self) -> None:
+    def users_frame(self) -> gdb.Frame | None:
         frame = gdb.newest_frame()
         while frame and frame.level() < MOST_LIBRARY_FRAMES:
             if self.is_users(frame):
-                frame.select()
-                return
+                return frame
             frame = frame.older()
+        return None
 
-    def leave_kernel(self, command: str) -> None:
-        """A kernel returns to the host's line that launched it, so `finish` must begin in that line's callee."""
-        if self.busy or side_now() != "gpu" or gdb.selected_frame().older():
-            return
+    def select_users_frame(self) -> None:
+        if frame := self.users_frame():
+            frame.select()
+
+    def is_in_kernels_own_frame(self) -> bool:
+        return not self.busy and side_now() == "gpu" and not gdb.selected_frame().older()
+
+    def select_host_thread(self) -> None:
         quiet("inferior 1")
         next(it for it in gdb.selected_inferior().threads() if thread_id(it) == self.threads[0]).switch()
-        frame = gdb.newest_frame()
-        while (caller := frame.older()) and not self.is_users(caller):
-            frame = caller
-        frame.select()
-        # In reverse, GDB leaves the innermost frame, whichever is selected.
-        for _ in range(frame.level() if command == "reverse-finish" and not self.is_live else 0):
+
+    def leave_kernel(self) -> None:
+        """A kernel returns to the host's line that launched it, so `finish` must begin in that line's callee."""
+        if not self.is_in_kernels_own_frame():
+            return
+        self.select_host_thread()
+        frame = self.users_frame()
+        callee = frame.newer() if frame else None
+        (callee or gdb.newest_frame()).select()
+
+    def reverse_finish(self, arguments: str) -> None:
+        """From a kernel, this goes to the user's line that launched it, or else to the runtime's call."""
+        if self.is_in_kernels_own_frame() and not self.is_live:
+            with selection_kept():
+                self.select_host_thread()
+                frame = self.users_frame()
+                level = frame.level() if frame else 0
+            if level == 0:
+                return self.ask_server("back", "out 0")
+            self.select_host_thread()
+            # In reverse, GDB leaves the innermost frame, whichever is selected.
+            for _ in range(level - 1):
+                gdb.newest_frame().select()
+                quiet(REVERSE_FINISH)
             gdb.newest_frame().select()
-            quiet(command)
+        gdb.execute(f"{REVERSE_FINISH} {arguments}")
 
     def take_in_new_code(self) -> None:
         file = self.monitor.ask("targets")["cpu"]["file"]

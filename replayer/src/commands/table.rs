@@ -1,5 +1,6 @@
 //! Lays out rows of text in columns.
 
+use crate::origin::Account;
 use crate::printable;
 
 pub fn format<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
@@ -14,7 +15,12 @@ pub fn format<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = 
     rows.iter().map(line).collect()
 }
 
-/// The steps that led to a value.
-pub fn origin(steps: Vec<[String; 4]>) -> String {
-    format(["position", "where", "thread", "what happens to the value"], steps)
+/// The steps that led to a value, and then a line for each cause.
+pub fn origin(Account { rows, causes }: Account) -> String {
+    let mut text = format(["position", "where", "thread", "what happens to the value"], rows);
+    for (index, cause) in causes.iter().enumerate() {
+        let label = if index == 0 { "In short" } else { "Then" };
+        text += &format!("{label}: {}\n", printable(cause));
+    }
+    text
 }

@@ -99,7 +99,8 @@ fn open(
         _ => Some(find::lldb()?),
     };
     let interrupt = Arc::new(AtomicBool::new(false));
-    let (program, scratch) = start(interrupt.clone())?;
+    let (program, mut scratch) = start(interrupt.clone())?;
+    scratch.is_for_gdb = options.gdb;
     let mut session = Session::new(program, scratch, interrupt)?;
     let sockets = Side::BOTH.map(|side| session.socket(side));
     let mut listeners =

@@ -8,6 +8,7 @@ use rewarp_analysis::{Element, Parts};
 use rewarp_api::flow::Home;
 use rewarp_schema::{DeviceAddr, LaunchIndex};
 
+use super::history::{Actor, Executed};
 use super::judge::Kind;
 use super::story::{Hop, Story};
 use super::trail::Datum;
@@ -32,6 +33,10 @@ impl Search<'_> {
         let Ok(record) = self.timeline.log().launch(launch) else { return false };
         let module = self.timeline.modules().get(record.module);
         module.is_ok_and(|module| module.library_arguments(&record.launch).is_some())
+    }
+
+    pub(super) fn is_in_library_call(&self, executed: &Executed) -> bool {
+        matches!(executed.actor, Actor::Lane(launch, _) if self.is_library_call(launch))
     }
 
     /// Adds a row for the launch that has changed `datum`, and returns the input to go on with, if there is one. The
@@ -68,6 +73,9 @@ impl Search<'_> {
             Some(input) => format!("makes the NaN, and has {} in {}", input.value, boundary.describe(input)),
             None => format!("makes the {noun}: no buffer that it is given has one"),
         };
+        if input.is_none() {
+            self.doubts.older_cause = false;
+        }
         let nature = if self.is_library_call(launch) { "a library's call" } else { "boundary-only" };
         self.tell(story, Hop::Launch(start, format!("is {nature}; it {text}")))?;
         Ok(input.map(|input| {

@@ -21,7 +21,7 @@ const MOST_NAMED: usize = 5;
 pub struct Doubts {
     /// The boundary-only launches that were given the bytes, and left them as they were.
     passed: BTreeSet<LaunchIndex>,
-    /// The search for the oldest NaN or infinity has reached a limit.
+    /// The search for the oldest NaN or infinity has reached a limit, and the trail has not ended at a cause.
     pub older_cause: bool,
     /// The search for an integer's overflow has reached a limit, and found none.
     pub overflow: bool,

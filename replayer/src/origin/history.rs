@@ -6,7 +6,7 @@
 
 use std::rc::Rc;
 
-use rewarp_api::flow::{Assignment, Home};
+use rewarp_api::flow::{Assignment, Home, Operand, Relation};
 use rewarp_api::isa::{Goal, LaneId, LaneState, Stop};
 use rewarp_host::replay as host;
 use rewarp_schema::{DeviceAddr, LaunchIndex, Step, Ticks, Tid};
@@ -42,6 +42,8 @@ pub struct Executed {
     /// Its address. On the device, the lane's return addresses follow.
     pub stack: Vec<u64>,
     pub assignments: Vec<Assignment>,
+    /// For a lane's selection between two operands, what has decided it.
+    pub condition: Option<Operand>,
 }
 
 /// A stretch of one thread's instructions, the latest first.
@@ -79,6 +81,19 @@ fn assigning(executed: &Rc<Executed>, address: u64) -> Option<Source> {
     let all = &executed.assignments;
     let index = all.iter().rposition(is_own).or_else(|| all.iter().rposition(covers))?;
     Some(Source::Instruction(executed.clone(), index))
+}
+
+/// A selection is described as a copy whose condition follows its operand. This takes the conditions out, and returns
+/// that of `lane`.
+fn take_condition(assignments: &mut [Assignment], lane: LaneId) -> Option<Operand> {
+    let mut own = None;
+    for selection in assignments.iter_mut().filter(|it| it.relation == Relation::Copy && it.from.len() == 2) {
+        let condition = selection.from.pop();
+        if selection.lane == lane {
+            own = condition;
+        }
+    }
+    own
 }
 
 fn step_of(position: Position) -> Step {
@@ -213,7 +228,10 @@ impl Search<'_> {
         let stack = stack.map(|pc| pc.0).collect();
         let assignments = track.execution_mut().flow().map(|flow| flow.explain(lanes));
         match assignments {
-            Some(assignments) if track.step() > step => Ok(Executed { position, actor, stack, assignments }),
+            Some(mut assignments) if track.step() > step => {
+                let condition = take_condition(&mut assignments, lane);
+                Ok(Executed { position, actor, stack, assignments, condition })
+            }
             _ => Err(Error::refused(
                 "values cannot be followed through this kernel's instructions; `last` finds the write",
             )),
@@ -260,7 +278,13 @@ impl Search<'_> {
             return Ok(None);
         }
         let assignments = pending.finish(self.timeline, &after);
-        Ok(Some(Executed { position, actor: Actor::Thread(thread), stack: vec![pc], assignments }))
+        Ok(Some(Executed {
+            position,
+            actor: Actor::Thread(thread),
+            stack: vec![pc],
+            assignments,
+            condition: None,
+        }))
     }
 }
 

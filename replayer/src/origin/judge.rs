@@ -47,6 +47,8 @@ pub enum Weight {
     Computes,
     Moves,
     Explains,
+    /// The instruction makes what is being followed. The story's summary repeats such a remark.
+    Causes,
 }
 
 /// An operand to follow.
@@ -172,7 +174,7 @@ fn inherit<'a>(
         remark: if is_passed {
             None
         } else {
-            Some((Weight::Explains, format!("makes the {}{operands}", noun(result))))
+            Some((Weight::Causes, format!("makes the {}{operands}", noun(result))))
         },
         leads: causes.into_iter().map(|(operand, _)| Lead { operand, part: part.clone(), kind }).collect(),
     }
@@ -229,7 +231,7 @@ fn product(assignment: &Assignment, formats: [Float; 3]) -> Verdict<'_> {
         remark: if is_passed {
             None
         } else {
-            Some((Weight::Explains, format!("makes the {}{text}", noun(result))))
+            Some((Weight::Causes, format!("makes the {}{text}", noun(result))))
         },
         leads: operands.into_iter().map(|(lead, _)| lead).collect(),
     }

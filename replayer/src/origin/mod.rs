@@ -6,6 +6,7 @@
 
 mod argument;
 mod boundary;
+mod choice;
 mod doubts;
 mod forward;
 mod history;
@@ -26,6 +27,7 @@ use doubts::Doubts;
 use history::History;
 use rewarp_schema::LaunchIndex;
 pub use route::Route;
+pub use story::Account;
 pub use writer::Found;
 
 use crate::engine::Cause;

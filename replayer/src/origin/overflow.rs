@@ -96,7 +96,7 @@ impl Search<'_> {
                     if !seen.insert((executed.position, assignment.to.start, signed)) {
                         continue;
                     }
-                    let explains = |text| Hop::Instruction(executed.clone(), Some((Weight::Explains, text)));
+                    let explains = |text| Hop::Instruction(executed.clone(), Some((Weight::Causes, text)));
                     if let Some(text) = wrap::wrapped(assignment, signed) {
                         return Ok(Some(path_to(nodes, number, explains(text))));
                     }

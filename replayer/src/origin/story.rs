@@ -19,6 +19,16 @@ use crate::target::lane_name;
 
 /// The middle of a longer story is left out.
 const MOST_ROWS: usize = 40;
+/// The summary has at most this many causes, the oldest.
+const MOST_CAUSES: usize = 4;
+
+/// All that `origin` has to say.
+pub struct Account {
+    /// The position, the source line, the thread, and what happens to the value. The latest step comes first.
+    pub rows: Vec<[String; 4]>,
+    /// The operations that made the value what it is, each with its place. The oldest comes first.
+    pub causes: Vec<String>,
+}
 
 /// One step of a trail.
 pub enum Hop {
@@ -52,6 +62,10 @@ pub struct Story {
     caller: Option<(String, Scope)>,
     /// The launch that the latest row is in.
     launch: Option<LaunchIndex>,
+    /// The operator and the Python line that asked for that launch.
+    python_caller: Option<String>,
+    /// The latest first.
+    causes: Vec<String>,
 }
 
 impl Row {
@@ -61,7 +75,7 @@ impl Row {
         let first = |weight| self.remarks.iter().position(|it| it.0 == weight);
         let last_move = self.remarks.iter().rposition(|it| it.0 == Weight::Moves);
         let shown = self.remarks.iter().enumerate().rev().filter(|&(index, (weight, _))| match weight {
-            Weight::Explains => true,
+            Weight::Explains | Weight::Causes => true,
             Weight::Moves => [first(Weight::Moves), last_move].contains(&Some(index)),
             Weight::Computes => first(Weight::Computes) == Some(index),
         });
@@ -75,7 +89,7 @@ impl Story {
     /// Finishes the open row. If it explains nothing and repeats a recent row, as in a loop, that row only counts it.
     fn close(&mut self) {
         let Some(row) = self.open.take() else { return };
-        let is_plain = |row: &Row| row.remarks.iter().all(|(weight, _)| *weight != Weight::Explains);
+        let is_plain = |row: &Row| row.remarks.iter().all(|(weight, _)| *weight < Weight::Explains);
         let mut recent = self.rows.iter_mut().rev().take(MOST_ROWS).take_while(|it| is_plain(it));
         match recent.find(|earlier| earlier.place == row.place && earlier.actor == row.actor) {
             Some(earlier) if is_plain(&row) => earlier.repeats += 1,
@@ -90,8 +104,7 @@ impl Story {
         self.launch = None;
     }
 
-    /// The cells of each row: the position, the source line, the thread, and what happens to the value.
-    pub fn rows(mut self) -> Vec<[String; 4]> {
+    pub fn finish(mut self) -> Account {
         self.close();
         if self.rows.len() > MOST_ROWS {
             let middle = MOST_ROWS / 2..self.rows.len() - MOST_ROWS / 2;
@@ -107,7 +120,10 @@ impl Story {
             };
             [position, row.place, row.actor, text]
         };
-        self.rows.into_iter().map(cells).collect()
+        Account {
+            rows: self.rows.into_iter().map(cells).collect(),
+            causes: self.causes.into_iter().rev().take(MOST_CAUSES).collect(),
+        }
     }
 }
 
@@ -153,7 +169,7 @@ impl Search<'_> {
     }
 
     /// An instruction's name, and its operands too if `whole` is set.
-    fn instruction(&self, executed: &Executed, whole: bool) -> String {
+    pub(super) fn instruction(&self, executed: &Executed, whole: bool) -> String {
         let pc = executed.stack.first().copied().unwrap_or_default();
         let Actor::Lane(..) = executed.actor else { return x86::name(&x86::decode(self.timeline, pc).0) };
         let module = self.timeline.modules().at(CodeAddr(pc));
@@ -166,6 +182,7 @@ impl Search<'_> {
 
     /// Heads a launch's rows with the Python line that asked for it. The timeline stays where it is.
     fn tell_python_caller(&mut self, story: &mut Story, launch: LaunchIndex) -> Result<()> {
+        story.python_caller = None;
         if !self.timeline.may_run_python() {
             return Ok(());
         }
@@ -177,11 +194,14 @@ impl Search<'_> {
         let Some(caller) = frames.iter().find(|frame| frame.is_users() && frame.is_python()) else {
             return Ok(());
         };
-        let mut text = match operator_of(&frames) {
-            Some(operator) => format!("calls {operator}, which makes launch {launch}"),
-            None => format!("makes launch {launch}"),
+        let forward = forward.map(|line| format!(", for the forward pass of {line}")).unwrap_or_default();
+        let operator = operator_of(&frames);
+        let text = match &operator {
+            Some(operator) => format!("calls {operator}, which makes launch {launch}{forward}"),
+            None => format!("makes launch {launch}{forward}"),
         };
-        text.extend(forward.map(|line| format!(", for the forward pass of {line}")));
+        let callee = operator.unwrap_or_else(|| format!("launch {launch}"));
+        story.python_caller = Some(format!("{callee}, from {caller}{forward}"));
         story.close();
         let remarks = vec![(Weight::Explains, text)];
         story.rows.push(Row {
@@ -232,7 +252,10 @@ impl Search<'_> {
         }
         let frames = self.frames(story, &executed)?;
         let place = users(&frames).map(Scope::to_string).unwrap_or_default();
+        // A library's call has no threads of its own.
+        let is_library = self.is_in_library_call(&executed);
         let actor = match executed.actor {
+            _ if is_library => "library".into(),
             Actor::Thread(thread) => format!("host thread {thread}"),
             Actor::Lane(launch, lane) => lane_name(&self.timeline.log().launch(launch)?.launch, lane),
         };
@@ -245,7 +268,7 @@ impl Search<'_> {
         }
         let row = story.open.get_or_insert(Row {
             position: Some(executed.position),
-            lane: executed.actor.lane(),
+            lane: if is_library { None } else { executed.actor.lane() },
             place,
             actor,
             ..Row::default()
@@ -254,16 +277,25 @@ impl Search<'_> {
         if weight != Weight::Moves {
             let within = library_call(&frames).map(|it| format!(" in {}", shorten(&it.function)));
             // If all operands are constants, the trail ends here, so show the instruction with its operands.
-            let is_whole =
-                executed.assignments.iter().all(|it| it.from.iter().all(|it| it.address.is_none()));
+            let goes_on = executed.condition.is_some() && weight == Weight::Causes;
+            let is_whole = !goes_on
+                && executed.assignments.iter().all(|it| it.from.iter().all(|it| it.address.is_none()));
             text = format!(
                 "`{}`{} {text}",
-                self.instruction(&executed, is_whole && weight == Weight::Explains),
+                self.instruction(&executed, is_whole && weight >= Weight::Explains),
                 within.unwrap_or_default()
             );
         }
-        if weight == Weight::Explains {
+        if weight >= Weight::Explains {
             row.position = Some(executed.position);
+        }
+        if weight == Weight::Causes {
+            let has_line = matches!(executed.actor, Actor::Thread(_)) || frames.iter().any(Scope::is_users);
+            let place = match &story.python_caller {
+                Some(caller) if !has_line => caller,
+                _ => &row.place,
+            };
+            story.causes.push(format!("{text}, in {place}"));
         }
         row.remarks.push((weight, text));
         Ok(())

@@ -10,11 +10,12 @@ use std::rc::Rc;
 
 use rewarp_api::flow::{Assignment, Float, Home, Operand, Relation};
 
+use super::choice::follow_zero;
 use super::history::{Actor, Executed, Source};
 use super::judge::{Kind, Lead, Verdict, Weight, judge};
 use super::oldest::Forks;
 use super::route::Route;
-use super::story::{Hop, Story};
+use super::story::{Account, Hop, Story};
 use super::{Bytes, Search, x86};
 use crate::Result;
 use crate::engine::Engine;
@@ -72,14 +73,14 @@ pub enum Link {
 }
 
 impl Search<'_> {
-    /// Runs `origin` on `value`, which `bytes` hold now. Returns the rows to print, the latest step first.
+    /// Runs `origin` on `value`, which `bytes` hold now.
     pub fn origin(
         &mut self,
         bytes: Bytes,
         value: Vec<u8>,
         reading: Reading,
         mut route: Route,
-    ) -> Result<Vec<[String; 4]>> {
+    ) -> Result<Account> {
         let at = self.timeline.time_at(self.timeline.position());
         let mut datum = Datum { bytes, home: Home::Global, owner: None, at, value };
         if let Some((launch, block)) = bytes.owner {
@@ -101,7 +102,7 @@ impl Search<'_> {
                         self.tell(&mut story, Hop::Remark(None, missed))?;
                     }
                     self.tell_doubts(&mut story)?;
-                    return Ok(story.rows());
+                    return Ok(story.finish());
                 }
             }
         }
@@ -115,7 +116,7 @@ impl Search<'_> {
             self.follow(datum, kind, &mut route, &mut story)?;
         }
         self.tell_doubts(&mut story)?;
-        Ok(story.rows())
+        Ok(story.finish())
     }
 
     /// The value of the operand that `lead` names, just before the instruction. Returns `None` for a constant.
@@ -217,6 +218,9 @@ impl Search<'_> {
             (.., Some(Actor::Lane(launch, lane))) => {
                 format!("takes it from {}", lane_name(&self.timeline.log().launch(launch).ok()?.launch, lane))
             }
+            (Some(from), Some(to), _) if self.is_in_library_call(executed) => {
+                format!("computes it from an element in {from}, and writes it to {to}")
+            }
             (Some(from), Some(to), _) if from == to => format!("updates it in {to}"),
             (Some(from), Some(to), _) => format!("copies it from {from} to {to}"),
             (Some(from), None, _) => format!("reads it from {from}"),
@@ -257,6 +261,10 @@ impl Search<'_> {
         // Each instruction that has been seen to write shared bytes, with their address.
         let mut writers = HashSet::new();
         let mut forks = Forks::default();
+        // The value is a 0 that has caused a NaN or an infinity.
+        let mut is_after_zero = false;
+        // The instruction that the value went to next.
+        let mut consumer: Option<Rc<Executed>> = None;
         self.stepped = 0;
         loop {
             let (executed, index) = match self.link_number(&mut datum, &mut kind)? {
@@ -301,7 +309,12 @@ impl Search<'_> {
             if let Some(number) = route.operand_at(assignment) {
                 return self.turn_to_operand(&executed, index, &datum, kind, number, story);
             }
-            let Verdict { mut remark, mut leads } = judge(assignment, datum.part_of(assignment), kind);
+            let part = datum.part_of(assignment);
+            let mut verdict = judge(assignment, part.clone(), kind);
+            if is_after_zero {
+                follow_zero(&mut verdict, assignment, &part, kind);
+            }
+            let Verdict { mut remark, mut leads } = verdict;
             if let Some(offset) = self.offset_operand(&executed, assignment) {
                 leads = vec![Lead::integer(offset, true)];
             }
@@ -309,10 +322,41 @@ impl Search<'_> {
             if let Some(lead) = self.choose_lead(&mut forks, &executed, index, &leads)? {
                 kind = lead.kind;
                 source = self.operand(&executed, lead)?;
-                if source.is_none() && remark.is_none() {
-                    remark = Some((Weight::Explains, "gives it as a constant".into()));
-                }
             }
+            let is_constant = !leads.is_empty() && source.is_none() && remark.is_none();
+            // A constant is either a selection's own operand, or put in a register for it.
+            let selection = match &consumer {
+                Some(consumer) if executed.condition.is_none() => consumer,
+                _ => &executed,
+            };
+            if is_constant
+                && kind.special(&datum.value).is_some()
+                && let Some(tested) = self.tested(selection)?
+            {
+                let result = kind.show(&datum.value);
+                let input = tested.kind.show(&tested.datum.value);
+                let text =
+                    format!("gives {result} for the input {input}, which `{}` has tested", tested.comparison);
+                self.tell(story, Hop::Instruction(selection.clone(), Some((Weight::Causes, text))))?;
+                datum = tested.datum;
+                kind = tested.kind;
+                is_after_zero = kind.number(&datum.value) == 0.0;
+                let is_finite = kind.special(&datum.value).is_none();
+                self.doubts.older_cause &= !is_finite;
+                if is_finite && !is_after_zero && route.is_empty() {
+                    return Ok(None);
+                }
+                consumer = None;
+                continue;
+            }
+            if is_constant {
+                remark = Some((Weight::Explains, "gives it as a constant".into()));
+            }
+            // Once a cause is known, it matters little that there may be another.
+            if source.is_none() && (is_constant || matches!(remark, Some((Weight::Causes, _)))) {
+                self.doubts.older_cause = false;
+            }
+            consumer = Some(executed.clone());
             if matches!(remark, Some((Weight::Computes, _))) {
                 computed += 1;
             }

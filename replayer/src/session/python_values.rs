@@ -7,7 +7,7 @@ use rewarp_schema::EventIndex;
 
 use super::Session;
 use super::python::Stack;
-use crate::origin::Route;
+use crate::origin::{Account, Route};
 use crate::position::{AFTER_LAUNCH, Destination};
 use crate::python::{Answer, Context, Request, evaluate};
 use crate::target::{Location, Side, Target};
@@ -149,7 +149,7 @@ impl Session {
     }
 
     /// Returns a heading, and the steps that led to the value.
-    pub fn python_origin(&mut self, expression: &str, route: Route) -> Result<(String, Vec<[String; 4]>)> {
+    pub fn python_origin(&mut self, expression: &str, route: Route) -> Result<(String, Account)> {
         let Question { heading, tensor, element, from } = self.suspect(expression)?;
         let memory = Some((element.address, tensor.element.bytes as u64));
         let steps = self

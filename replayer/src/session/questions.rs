@@ -9,7 +9,7 @@ use super::resume::Plan;
 use super::{Reason, Session, StopKind, unavailable_variable};
 use crate::engine::{Cause, no_kernel};
 use crate::number::Reading;
-use crate::origin::{Bytes, Found, Route, Search};
+use crate::origin::{Account, Bytes, Found, Route, Search};
 use crate::symbols::{Scope, frames_of, host_frames, is_backward, return_addresses};
 use crate::target::{Location, Side, Target};
 use crate::{Error, Result};
@@ -73,7 +73,7 @@ impl Session {
         memory: Option<(u64, u64)>,
         reading: Reading,
         route: Route,
-    ) -> Result<Vec<[String; 4]>> {
+    ) -> Result<Account> {
         self.engine.timeline_mut()?;
         let bytes = match memory {
             Some((start, len)) => self.bytes(side, start, len)?,

@@ -23,17 +23,30 @@ __global__ void index_of(int *out, int base, int i, int mask, int large) {
   *out = base + i / 32 + (i & mask) + i / large + (i ^ mask) % 2;
 }
 
-__attribute__((noinline)) void report(const float *loss, const int *index) {
-  asm volatile("" ::"r"(loss), "r"(index));
+__global__ void square(float *x, float tiny) {
+  *x = tiny * tiny;  // underflow
+}
+
+__global__ void logarithms(const float *x, float *single, double *wide) {
+  *single = logf(*x);  // single
+  *wide = log((double)*x);  // wide
+}
+
+__attribute__((noinline)) void report(const float *loss, const int *index, float *single, double *wide) {
+  asm volatile("" ::"r"(loss), "r"(index), "r"(single), "r"(wide));
 }
 
 int main() {
-  float *x, *loss;
+  float *x, *loss, *single;
+  double *wide;
   int *index;
   cudaMalloc(&x, 64), cudaMalloc(&loss, 4), cudaMalloc(&index, 4);
+  cudaMalloc(&single, 4), cudaMalloc(&wide, 8);
   poison<<<1, 16>>>(x, 0);
   log_sum_exp<<<1, 32>>>(x, 16, loss);
   index_of<<<1, 1>>>(index, 5000000, 64, 1 << 26, 1 << 27);
+  square<<<1, 1>>>(x, 1e-30f);
+  logarithms<<<1, 1>>>(x, single, wide);
   cudaDeviceSynchronize();
-  report(loss, index);
+  report(loss, index, single, wide);
 }

@@ -136,7 +136,9 @@ impl<P: Program<W>, const W: usize> Executed<'_, P, W> {
                     Some(it) if P::WAVE.is_some() && !it.value.starts_with(&result) => {
                         Some((Relation::Other { carries: false }, vec![it]))
                     }
-                    _ => copy(chosen),
+                    // The condition follows the operand that is copied.
+                    Some(it) => Some((Relation::Copy, [it].into_iter().chain(self.input(2, lane)).collect())),
+                    None => None,
                 }
             }
             (Role::Shuffle, _) if index == 0 => {
