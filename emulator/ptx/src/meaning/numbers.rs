@@ -32,17 +32,13 @@ pub fn mark_conversions(module: &PtxProgram, instructions: &mut [Meaning]) {
 /// Marks as arithmetic each choice of a constant infinity that depends on whether a float is 0, as in a logarithm.
 /// Other constant infinities are masks and starting values, which are common and would be slow to follow.
 pub fn mark_poles(module: &PtxProgram, instructions: &mut [Meaning]) {
-    const MOST_BETWEEN: usize = 32;
     const INFINITIES: [u64; 4] = [0x7f80_0000, 0xff80_0000, 0x7ff0 << 48, 0xfff0 << 48];
     let is_infinite = |input: &Input| matches!(input, Input::Constant(bits) if INFINITIES.contains(bits));
     for index in 0..instructions.len() {
-        let choice = &instructions[index];
-        if choice.role != Role::Select || !choice.inputs.iter().any(is_infinite) {
+        if !instructions[index].inputs.iter().any(is_infinite) {
             continue;
         }
-        let Some(&Input::Register(predicate, _)) = choice.inputs.get(2) else { continue };
-        let sets_predicate = |at: &usize| instructions[*at].results.iter().any(|&(row, _)| row == predicate);
-        let Some(test) = (index.saturating_sub(MOST_BETWEEN)..index).rfind(sets_predicate) else { continue };
+        let Some(test) = deciding_test(module, instructions, index) else { continue };
         let is_equality = matches!(
             opcode(module, &module.notes[test])[..],
             ["setp", "eq" | "equ" | "ne" | "neu", .., "f32" | "f64"]
@@ -51,6 +47,20 @@ pub fn mark_poles(module: &PtxProgram, instructions: &mut [Meaning]) {
         if is_equality && instructions[test].inputs.contains(&Input::Constant(0)) {
             instructions[index].floats = chosen.map(|(format, _)| (format, format));
         }
+    }
+}
+
+/// The instruction whose predicate decides whether a constant is chosen. Unoptimised code branches to a `mov` of it.
+fn deciding_test(module: &PtxProgram, instructions: &[Meaning], index: usize) -> Option<usize> {
+    const MOST_BETWEEN: usize = 32;
+    let name = |at: usize| opcode(module, &module.notes[at])[0];
+    let earlier = index.saturating_sub(MOST_BETWEEN)..index;
+    match (name(index), instructions[index].inputs.get(2)) {
+        ("selp", Some(&Input::Register(predicate, _))) => {
+            earlier.rev().find(|&at| instructions[at].results.iter().any(|&(row, _)| row == predicate))
+        }
+        ("mov", _) if name(index.checked_sub(1)?) == "bra" => earlier.rev().find(|&at| name(at) == "setp"),
+        _ => None,
     }
 }
 

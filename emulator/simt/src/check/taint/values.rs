@@ -214,6 +214,12 @@ impl<const W: usize> Checker<'_, W> {
                 if instruction.meaning.keeps_numbers {
                     self.add_packed_numbers(inputs, &mut tags);
                 }
+                // In PTX, a move has a format only if it loads the infinity that a library function returns.
+                if P::WAVE.is_none() {
+                    for lane in each(result.infinite & instruction.lanes) {
+                        tags[lane] = self.new_tag(instruction, lane, Cause::Infinity);
+                    }
+                }
             }
             Role::Select => {
                 tags.assign(&inputs.get(0), operands.decides[0]);
