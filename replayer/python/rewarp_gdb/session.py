@@ -42,7 +42,6 @@ SETTINGS = (
     "stack-cache off",
 )
 MOST_LIBRARY_FRAMES = 32
-REVERSE_FINISH = "with exec-direction reverse -- finish"
 # A GPU thread's name during a run, until its lane is known.
 UNKNOWN_LANE = "gpu"
 
@@ -168,21 +167,20 @@ class Session:
         (callee or gdb.newest_frame()).select()
 
     def reverse_finish(self, arguments: str) -> None:
-        """From a kernel, this goes to the user's line that launched it, or else to the runtime's call."""
-        if self.is_in_kernels_own_frame() and not self.is_live:
+        """From a kernel, this goes to the user's line that launched it. In Python, or with no such line, it goes to
+        the runtime's call. GDB's own command leaves one frame at a time, and takes minutes in optimized libraries."""
+        if self.is_live or not self.is_in_kernels_own_frame():
+            gdb.execute(f"with exec-direction reverse -- finish {arguments}")
+            return
+        call = ""
+        if not self.monitor.ask("python-frames"):
             with selection_kept():
                 self.select_host_thread()
-                frame = self.users_frame()
-                level = frame.level() if frame else 0
-            if level == 0:
-                return self.ask_server("back", "out 0")
+                if (frame := self.users_frame()) and frame.level() > 0:
+                    call = f"--made-by {frame.pc()} {int(frame.read_register('sp'))}"
+        if call:
             self.select_host_thread()
-            # In reverse, GDB leaves the innermost frame, whichever is selected.
-            for _ in range(level - 1):
-                gdb.newest_frame().select()
-                quiet(REVERSE_FINISH)
-            gdb.newest_frame().select()
-        gdb.execute(f"{REVERSE_FINISH} {arguments}")
+        self.ask_server("back", f"out 0 {call}")
 
     def take_in_new_code(self) -> None:
         file = self.monitor.ask("targets")["cpu"]["file"]
