@@ -165,6 +165,7 @@ fn origin_follows_a_nan_through_a_product() {
     let output = run(&mut replay);
     let (_, trail) = output.success().stdout.split_once("origin fresh[2]").unwrap();
     assert!(trail.contains("`cublasSgemm` makes the NaN from inf") && trail.contains("L0:0"), "{trail}");
-    let row = trail.lines().find(|row| row.starts_with("L0:0")).unwrap();
+    let row = trail.lines().find(|row| row.starts_with("L1:0")).unwrap();
     assert!(row.contains("computes it from an element") && !row.contains("thread("), "{trail}");
+    assert!(trail.contains("In short: `cublasSscal` makes the infinity"), "{trail}");
 }

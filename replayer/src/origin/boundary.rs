@@ -16,6 +16,7 @@ use super::{Bytes, Search};
 use crate::Result;
 use crate::engine::Engine;
 use crate::number::{BFLOAT, DOUBLE, HALF, SINGLE};
+use crate::symbols::shorten;
 use crate::target::Side;
 
 fn kind_of(element: Element) -> Kind {
@@ -78,6 +79,10 @@ impl Search<'_> {
         }
         let nature = if self.is_library_call(launch) { "a library's call" } else { "boundary-only" };
         self.tell(story, Hop::Launch(start, format!("is {nature}; it {text}")))?;
+        if !is_passed {
+            let name = shorten(&self.timeline.log().launch(launch)?.name);
+            story.add_cause_in_launch(&format!("`{name}` makes the {noun}"), launch);
+        }
         Ok(input.map(|input| {
             let bytes =
                 Bytes { side: Side::Gpu, start: input.address.0, len: input.bytes.len() as u64, owner: None };

@@ -104,6 +104,12 @@ impl Story {
         self.launch = None;
     }
 
+    /// Adds to the summary what the launch of the latest row does as a whole.
+    pub fn add_cause_in_launch(&mut self, text: &str, launch: LaunchIndex) {
+        let place = self.python_caller.clone().unwrap_or_else(|| format!("launch {launch}"));
+        self.causes.push(format!("{text}, in {place}"));
+    }
+
     pub fn finish(mut self) -> Account {
         self.close();
         if self.rows.len() > MOST_ROWS {
