@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
+use rewarp_analysis::pack;
 use rewarp_schema::Outcome;
 
 use crate::text::printable;
@@ -97,6 +98,11 @@ pub fn usage(error: &clap::Error) -> ExitCode {
 fn is_too_large(error: &(dyn std::error::Error + 'static)) -> bool {
     if let Some(error) = error.downcast_ref::<std::io::Error>() {
         return error.kind() == ErrorKind::FileTooLarge;
+    }
+    match error.downcast_ref() {
+        Some(pack::Error::Log(inner)) => return is_too_large(inner),
+        Some(pack::Error::Trace(inner)) => return is_too_large(inner),
+        _ => {}
     }
     let of_trace = match error.downcast_ref() {
         Some(rewarp_analysis::LogError::Trace(inner)) => Some(inner),

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use rewarp_analysis::timeline::Format;
+use rewarp_checker::Error;
 use rewarp_checker::timeline::{Drawing, draw};
 
 use crate::device::Recomputing;
@@ -51,8 +52,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     args.target.write(|file| {
         let mut out = BufWriter::new(file);
-        draw(&args.traces, &drawing, &mut out)?;
-        Ok(out.flush()?)
+        match draw(&args.traces, &drawing, &mut out) {
+            Ok(()) => Ok(out.flush()?),
+            Err(Error::Output(error)) => Err(error.into()),
+            Err(error) => Err(error.into()),
+        }
     })?;
     Ok(ExitCode::SUCCESS)
 }

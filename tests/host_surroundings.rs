@@ -111,10 +111,15 @@ fn a_limit_on_the_size_of_files_is_met_or_named() {
 #[test]
 fn commands_that_write_a_file_name_the_limit_on_its_size() {
     let recording = Recording::of(build("examples/dot.cu", &["-cudart", "shared"]), &[]);
-    for verb in ["extract --launch 0", "pack --keep-secrets"] {
+    for verb in [
+        "extract --launch 0",
+        "pack --keep-secrets",
+        "core --keep-secrets",
+        "timeline --no-check --no-stacks",
+    ] {
         // The limit would hold for the file that takes standard error too.
         let text =
-            format!("set -o pipefail; (ulimit -f 1; $0 {verb} {:?} -o out.rwt) 2>&1 | cat", recording.trace);
+            format!("set -o pipefail; (ulimit -f 1; $0 {verb} {:?} -o out.html) 2>&1 | cat", recording.trace);
         let output = script(BASH, recording.folder(), &text);
         assert!(output.expect_status(2).stdout.contains("`ulimit -f` allows"), "{output:?}");
     }

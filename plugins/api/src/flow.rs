@@ -45,7 +45,7 @@ pub struct Operand {
 /// How a result depends on its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Relation {
-    /// The result is its one operand, cut or extended.
+    /// The result is its first operand, cut or extended. A selection has its condition as a second operand.
     Copy,
     /// The result is made of its operands' bits.
     Rearrangement,
