@@ -135,9 +135,7 @@ impl<'a> Buffers<'a> {
     fn are_same_pointer(&self, left: DeviceAddr, right: DeviceAddr) -> bool {
         let Some(target) = pointee(&self.left.before, left) else { return false };
         let Some((_, pair)) = self.pairs.range(target.start..=left).next_back() else { return false };
-        let further = self.further.iter().filter(|other| other.left.start == pair.left.start);
-        let offset = left.0 - pair.left.start.0;
-        further.chain([pair]).any(|it| right.0.checked_sub(it.right.start.0) == Some(offset))
+        right.0.checked_sub(pair.right.start.0) == Some(left.0 - pair.left.start.0)
     }
 
     pub fn arguments_differ(&self) -> bool {

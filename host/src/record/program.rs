@@ -47,7 +47,6 @@ impl Recorder<'_> {
         self.runtime.finish_work(&mut program).map_err(|error| Error::Unsupported(error.0))
     }
 
-    /// Tells the runtime that the process's memory has gone, once it has logged the work that will never run.
     /// Has the runtime do the work that it has long held back. `thread` is about to have its turn.
     pub fn release_held_work(&mut self, thread: &mut Thread) -> Result<()> {
         let is_ready = matches!(thread.state, State::Ready) && thread.report.is_none();
@@ -59,6 +58,7 @@ impl Recorder<'_> {
         self.log.finish(thread, Cause::Pause)
     }
 
+    /// Tells the runtime that the process's memory has gone, once it has logged the work that will never run.
     pub fn end_address_space(&mut self, thread: &mut Thread) -> Result<()> {
         let mut program = Stopped::new(thread, &mut self.log, &self.streams);
         let result = self.runtime.give_up_work(&mut program);

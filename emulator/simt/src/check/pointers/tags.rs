@@ -1,8 +1,11 @@
 //! Follows pointers through one wave's registers and local memory.
 //!
-//! Beside each word lies a *tag*. For a pointer's high word it is the number of the object that it points into, and
-//! for a plain number it is 0. Copies and sums pass a tag on, and all
-//! other instructions clear it. The bounds check reads the tag of each address.
+//! A *wave* is a warp of machine code, such as AMD's, whose addresses do not show which pointer they came from. Its
+//! registers are numbered *rows*. A [`Row`] has one 32-bit word for each of the `W` lanes, so a pointer takes two.
+//!
+//! Beside each word lies a *tag*. For a pointer's high word it is the number of the buffer or variable that it points
+//! into, and for a plain number it is 0. The parent module gives a pointer its first tag. Copies, sums, selections and
+//! shuffles pass a tag on, and other results have none. The bounds check reads the tag of each address.
 
 use crate::check::executed::Executed;
 use crate::check::{Input, Meaning, Role, Sum};
@@ -12,12 +15,15 @@ use crate::{Access, Mask, Program, Row, each};
 /// The value was computed from several pointers, as a difference is.
 const MIXED: u32 = u32::MAX;
 
+/// The tags of one wave.
 pub struct Tags<const W: usize> {
     registers: Vec<Row<W>>,
     /// For each row of `registers`, whether any lane has a tag. Few do.
     marked: Vec<bool>,
+    /// A row for each 4 bytes of a lane's local memory, as far as stores have reached.
     locals: Vec<Row<W>>,
-    /// The low words of the two terms of the last 64-bit sum.
+    /// The low words of the two terms of the last 64-bit sum. These are values, not tags. The parent module needs them
+    /// to find which variable is being indexed.
     pub(super) low_words: [Row<W>; 2],
 }
 
@@ -100,6 +106,7 @@ impl<const W: usize> Tags<W> {
         chose_first: Mask,
     ) {
         let meaning = instruction.meaning;
+        // Instructions may now use other registers than they name, so no register's tag can be trusted.
         if meaning.pointers.scrambles {
             self.registers.fill(Row::ZERO);
         }
