@@ -64,6 +64,8 @@ struct Link {
     connections: Arc<AtomicU64>,
     side: Side,
     interrupt: Arc<AtomicBool>,
+    /// How often this process has had `SIGINT`.
+    signals: Arc<AtomicU64>,
     events: mpsc::Sender<Event>,
 }
 
@@ -74,7 +76,13 @@ pub fn run(
     events: mpsc::Sender<Event>,
 ) -> io::Result<Option<ExitStatus>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let link = Link { connections: Arc::default(), side: Side::Cpu, interrupt: interrupt.clone(), events };
+    let link = Link {
+        connections: Arc::default(),
+        signals: Arc::default(),
+        side: Side::Cpu,
+        interrupt: interrupt.clone(),
+        events,
+    };
     let status = runtime.block_on(accept(listeners, debugger, link));
     interrupt.store(true, Ordering::Relaxed);
     status
@@ -112,6 +120,7 @@ async fn accept(
                 if !has_child {
                     return Ok(None);
                 }
+                link.signals.fetch_add(1, Ordering::Relaxed);
                 link.interrupt.store(true, Ordering::Relaxed);
             }
             _ = terminated.recv() => return Ok(None),
@@ -171,6 +180,10 @@ impl Link {
         let mut waiting = VecDeque::new();
         let mut buffer = vec![0; 1 << 14];
         let mut acknowledges = true;
+        // A script's connection sends no `qSupported`, and its Ctrl-C byte is meant for another connection's motion.
+        let mut is_debugger = false;
+        // The count of signals when a debugger's Ctrl-C byte raised the interrupt, until the reply is out.
+        let mut interrupted_at = None;
         while waiting.len() <= MOST_WAITING {
             if !*is_busy && let Some(packet) = waiting.pop_front() {
                 self.events
@@ -182,6 +195,10 @@ impl Link {
                 len = stream.read(&mut buffer) => len?,
                 Some(reply) = outgoing.recv() => {
                     *is_busy = reply.is_some();
+                    // Any stop answers that byte. LLDB sends it merely to read memory, so it must not end the next motion.
+                    if !*is_busy && interrupted_at.take() == Some(self.signals.load(Ordering::Relaxed)) {
+                        self.interrupt.store(false, Ordering::Relaxed);
+                    }
                     stream.write_all(&reply.unwrap_or_default()).await?;
                     continue;
                 }
@@ -191,13 +208,21 @@ impl Link {
             }
             for frame in buffer[..len].iter().filter_map(|&byte| deframer.push(byte)) {
                 match frame {
-                    Frame::Interrupt => self.interrupt.store(true, Ordering::Relaxed),
+                    // The stop that it asks for has been sent already.
+                    Frame::Interrupt if is_debugger && !*is_busy && waiting.is_empty() => {}
+                    Frame::Interrupt => {
+                        let was_raised = self.interrupt.swap(true, Ordering::Relaxed);
+                        if is_debugger && !was_raised {
+                            interrupted_at = Some(self.signals.load(Ordering::Relaxed));
+                        }
+                    }
                     Frame::Damaged => stream.write_all(b"-").await?,
                     Frame::Packet(packet) => {
                         if acknowledges {
                             stream.write_all(b"+").await?;
                         }
                         acknowledges &= packet != b"QStartNoAckMode";
+                        is_debugger |= packet.starts_with(b"qSupported");
                         waiting.push_back(packet);
                     }
                 }
