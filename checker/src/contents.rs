@@ -91,7 +91,7 @@ pub struct Gap {
 
 /// Each row of a copy's source, with the row that it goes to. There are none if that is not known.
 pub fn row_pairs(from: &Region, to: &Region) -> impl Iterator<Item = (Range<u64>, Range<u64>)> {
-    let rows = rows_of(from).zip(rows_of(to)).filter(|_| from.width == to.width);
+    let rows = if from.width == to.width { rows_of(from).zip(rows_of(to)) } else { None };
     rows.into_iter().flat_map(|(sources, targets)| sources.zip(targets))
 }
 

@@ -113,12 +113,14 @@ impl Fresh {
             return;
         }
         let mut moved = Vec::new();
-        for (row, target) in contents::row_pairs(from, to).filter(|_| is_device_only) {
-            let distance = target.start.wrapping_sub(row.start);
-            for (bytes, source) in self.parts(row) {
-                let shift = source.shift.wrapping_sub(distance);
-                let copied = source.copied.or(Some(event));
-                moved.push((shifted(bytes, distance), Source { shift, copied, ..source }));
+        if is_device_only {
+            for (row, target) in contents::row_pairs(from, to) {
+                let distance = target.start.wrapping_sub(row.start);
+                for (bytes, source) in self.parts(row) {
+                    let shift = source.shift.wrapping_sub(distance);
+                    let copied = source.copied.or(Some(event));
+                    moved.push((shifted(bytes, distance), Source { shift, copied, ..source }));
+                }
             }
         }
         self.overwrite(from);

@@ -107,7 +107,10 @@ impl<'a> Hearsay<'a> {
         since: EventIndex,
     ) -> Result<Option<Deafness>, Error> {
         let other = self.callers.into_iter().flatten().find(|&thread| thread != record.tid);
-        let Some(thread) = other.filter(|_| self.probes_left > 0) else { return Ok(None) };
+        let Some(thread) = other else { return Ok(None) };
+        if self.probes_left == 0 {
+            return Ok(None);
+        }
         let silence = self.silence(thread, since..self.next_news(index, record, thread))?;
         if silence.is_empty() || silence.start <= record.event {
             return Ok(None);

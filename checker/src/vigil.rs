@@ -84,7 +84,10 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
         if savers.is_none() && !open.is_empty() {
             savers = Some(Savers::find(&mut host));
         }
-        let entries = savers.filter(|_| !open.is_empty()).map(Savers::entries).unwrap_or_default();
+        let entries = match savers {
+            Some(savers) if !open.is_empty() => savers.entries(),
+            _ => Default::default(),
+        };
         let goal = Goal {
             before_event: Some(next),
             watches: &watches,

@@ -83,11 +83,15 @@ impl Session {
         };
         if is_long && !self.fidelity.contains_key(&index) {
             // Even so, say if a vendor's launch starts from recomputed memory that is in doubt.
-            let log = self.engine.timeline().filter(|_| record.steps.is_none()).map(|it| it.log());
-            match log.map(|log| rewarp_host::on_all_cores(|| log.doubt(record))) {
-                Some(Ok(Some(doubt))) => return doubt.to_string(),
-                Some(Err(error)) => return error.to_string(),
-                Some(Ok(None)) | None => {}
+            if record.steps.is_none()
+                && let Some(timeline) = self.engine.timeline()
+            {
+                let log = timeline.log();
+                match rewarp_host::on_all_cores(|| log.doubt(record)) {
+                    Ok(Some(doubt)) => return doubt.to_string(),
+                    Err(error) => return error.to_string(),
+                    Ok(None) => {}
+                }
             }
             return format!("not compared with the recording yet; `gpu launch {index} --after` does that");
         }
