@@ -203,6 +203,15 @@ impl Device {
         }
     }
 
+    /// Notes in the trace that these bytes count as never written. It notes nothing while earlier work has yet to run,
+    /// since that may still use what they hold.
+    pub fn log_unwritten(&self, host: &mut dyn Host, bytes: std::ops::Range<u64>) -> Result<(), Fatal> {
+        if bytes.is_empty() || !self.queue.is_empty() {
+            return Ok(());
+        }
+        journal::log(host, Action::Unwritten(vec![DeviceAddr(bytes.start)..DeviceAddr(bytes.end)]))
+    }
+
     /// Prints what kernels have printed so far.
     pub fn flush_output(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         for Printed { stdout, stderr } in [std::mem::take(&mut self.printed), self.backend.printed()] {

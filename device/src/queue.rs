@@ -234,6 +234,10 @@ impl Device {
 }
 
 impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.pending.is_empty()
+    }
+
     pub fn is_pending(&self, id: OperationId) -> bool {
         self.pending.contains_key(&id)
     }

@@ -52,9 +52,11 @@ fn expect_forwarded(recording: &Recording, kept: &[&str]) {
     let said = &recording.output.success().stderr;
     let info = recording.run("info", &["--json"]).json();
     let names = info["launches"].as_array().unwrap().iter().map(|launch| launch["kernel"].as_str().unwrap());
-    let expected: Vec<_> = names.filter(|name| !kept.iter().any(|part| name.contains(part))).collect();
+    // A forwarded solve makes an analysis of its own.
+    let counts = |name: &&str| !name.ends_with("_analysis") && !kept.iter().any(|part| name.contains(part));
+    let expected: Vec<_> = names.filter(counts).collect();
     let run = said.lines().filter_map(|line| line.strip_prefix("the double has run "));
-    let run: Vec<_> = run.map(|symbol| symbol.replace("_v2", "")).collect();
+    let run: Vec<_> = run.filter(counts).map(|symbol| symbol.replace("_v2", "")).collect();
     assert!(!run.is_empty());
     for (index, name) in expected.iter().enumerate() {
         assert_eq!(run.get(index).map(String::as_str), Some(*name), "call {index}");
@@ -64,7 +66,7 @@ fn expect_forwarded(recording: &Recording, kept: &[&str]) {
 #[test]
 fn forwarded_calls_agree_with_numpy() {
     let folder = doubles();
-    for script in ["blas.py", "layers.py", "numerics.py"] {
+    for script in ["blas.py", "layers.py", "numerics.py", "systems.py"] {
         let recording = Recording::with(|record| {
             record.env("PYTHONPATH", python_packages("numpy")).env("PYTHONDONTWRITEBYTECODE", "1");
             record

@@ -32,6 +32,16 @@ fn cufft_cusolver_and_cusparse_agree_with_numpy() {
 }
 
 #[test]
+fn solvers_of_systems_agree_with_numpy() {
+    let recording = record_script("systems.py", "3");
+    assert_eq!(recording.output.success().stdout, "ok\n");
+    let report = recording.expect_exact_launches().run("check", &["--json"]).json();
+    // The singular systems have no solution.
+    let is_expected = |it: &serde_json::Value| it["kind"] == "nan" && it.to_string().contains("csrlsv");
+    assert!(report["findings"].as_array().unwrap().iter().all(is_expected), "{report:#}");
+}
+
+#[test]
 fn cudnn_agrees_with_numpy() {
     expect_clean(&record_script("layers.py", "3"));
 }

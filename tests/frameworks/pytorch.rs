@@ -86,5 +86,9 @@ fn tensors_have_bounds() {
     let home = tempfile::tempdir().unwrap();
     let recording = record(home.path(), "overrun.py", &[]);
     recording.output.success();
-    expect_findings(&recording, &program("overrun.py"), &["out-of-bounds", "use-after-free"]);
+    expect_findings(
+        &recording,
+        &program("overrun.py"),
+        &["out-of-bounds", "use-after-free", "uninitialized"],
+    );
 }

@@ -196,6 +196,15 @@ impl Runtime for Cx<'_, '_> {
         self.allocation_at(address).is_some()
     }
 
+    fn renew(&mut self, bytes: Range<u64>) -> Result<(), Fatal> {
+        // The host's own writes to other kinds of memory are not followed so.
+        let is_global = self.allocation_at(bytes.start).is_some_and(|it| it.kind == AllocationKind::Global);
+        match &self.state.device {
+            Some(device) if is_global => device.log_unwritten(self.call.host, bytes),
+            _ => Ok(()),
+        }
+    }
+
     fn is_capturing(&mut self, stream: u64) -> Result<bool, Error> {
         self.enter(Needs::Context)?;
         let stream = self.stream(stream)?;

@@ -18,8 +18,16 @@ use crate::record::Record;
 use crate::row::Outcome;
 use crate::{blas, dnn, fft, forward, lt, parameters, rand, solver, sparse};
 
-const HEADERS: [&str; 7] =
-    ["cublas_v2.h", "cublasLt.h", "cudnn.h", "cufftXt.h", "curand.h", "cusolverDn.h", "cusparse.h"];
+const HEADERS: [&str; 8] = [
+    "cublas_v2.h",
+    "cublasLt.h",
+    "cudnn.h",
+    "cufftXt.h",
+    "curand.h",
+    "cusolverDn.h",
+    "cusolverSp.h",
+    "cusparse.h",
+];
 
 /// The functions whose parameters are not checked, since C++ overloads them. The products' rows are still checked
 /// through their `_64` forms.
@@ -36,6 +44,9 @@ const SIGNATURES: &str = "
     template <class T> constexpr int digit() {
         if constexpr (std::is_pointer_v<T>) return 1;
         else if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? 2 : 3;
+        // A last complex number's real part is passed as a real number is.
+        else if constexpr (std::is_same_v<T, cuComplex>) return 2;
+        else if constexpr (std::is_same_v<T, cuDoubleComplex>) return 3;
         else return sizeof(T) == 1 ? 5 : sizeof(T);
     }
     template <int... Digits> struct Row {

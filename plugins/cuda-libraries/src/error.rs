@@ -13,6 +13,7 @@ pub enum Status {
     InvalidSize,
     NotSupported,
     ExecutionFailed,
+    ZeroPivot,
 }
 
 #[derive(Debug)]

@@ -50,12 +50,12 @@ pub struct Function {
 }
 
 /// The type of the elements, from the letters in a function's name. Pairs such as `Sc` and `Zd` mean complex vectors
-/// with a real result or factor.
+/// with a real result or factor. In the others, the second letter is a precision for intermediate results.
 fn element_of(letters: &str) -> Element {
     match &letters.to_lowercase()[..] {
-        "sc" | "c" | "cs" => Format::F32.complex(),
-        "dz" | "z" | "zd" => Format::F64.complex(),
-        "d" => Format::F64.real(),
+        "sc" | "c" | "cs" | "cc" | "ce" | "ck" | "cy" => Format::F32.complex(),
+        "dz" | "z" | "zd" | "zz" | "zc" | "ze" | "zk" | "zy" => Format::F64.complex(),
+        "d" | "dd" | "ds" | "dh" | "db" | "dx" => Format::F64.real(),
         "h" => Format::F16.real(),
         "t" => Format::BF16.real(),
         _ => Format::F32.real(),

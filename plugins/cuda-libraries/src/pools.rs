@@ -63,7 +63,7 @@ impl Pools {
         let thread = runtime.host().tid();
         match symbol {
             TORCH_REQUEST => _ = self.requests.insert(thread, arguments[1]),
-            TORCH_REPORT => self.torch_reported(thread, arguments[0], arguments[1] as i64, tensors),
+            TORCH_REPORT => self.torch_reported(arguments[0], arguments[1] as i64, runtime, tensors)?,
             CUPY_ALLOCATE => return self.cupy_allocates(arguments, runtime, tensors),
             _ => self.cupy_releases(arguments[0], tensors),
         }
@@ -71,14 +71,28 @@ impl Pools {
     }
 
     /// Notes a block that PyTorch has given out, or has taken back if `size` is negative.
-    fn torch_reported(&mut self, thread: Tid, start: u64, size: i64, tensors: &mut Tensors) {
+    fn torch_reported(
+        &mut self,
+        start: u64,
+        size: i64,
+        runtime: &mut dyn Runtime,
+        tensors: &mut Tensors,
+    ) -> Result<(), Fatal> {
         self.is_pytorch = true;
-        let Ok(size) = u64::try_from(size) else { return tensors.take_back(start) };
-        let requested = self.requests.remove(&thread);
+        let Ok(size) = u64::try_from(size) else {
+            tensors.take_back(start);
+            return Ok(());
+        };
+        let requested = self.requests.remove(&runtime.host().tid());
         // With a profiler, tensors of the CPU are reported too. A vendor's driver chooses its own addresses.
         if requested.is_some() || DEVICE_WINDOW.contains(&start) {
             tensors.give_out(start, requested.unwrap_or(size).min(size));
         }
+        // With no request, a pool of CUDA graphs is being restored, whose blocks hold what the graphs have written.
+        if requested.is_some() {
+            runtime.renew(start..start.saturating_add(size))?;
+        }
+        Ok(())
     }
 
     /// Runs twice for one call. It first has the program call CuPy's own function, and then reads the result.
@@ -102,6 +116,7 @@ impl Pools {
                 self.blocks.insert(pointer.memory, pointer.address);
                 self.owners.insert(pointer.address, pointer.memory);
                 tensors.give_out(pointer.address, size);
+                runtime.renew(pointer.address..pointer.address.saturating_add(size))?;
             }
             _ => tracing::debug!(size, "CuPy's pool has given out no block that is known"),
         }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rewarp_api::plugin::{Fatal, Host, Reply};
-use rewarp_schema::{DeviceAddr, Tid};
+use rewarp_schema::{DeviceAddr, HostAddr, Tid};
 
 use crate::compiler;
 use crate::context::{Cx, Download, Program};
@@ -20,6 +20,7 @@ use crate::pools::{self, Pools};
 use crate::rand;
 use crate::record::Record;
 use crate::row::Outcome;
+use crate::sparse::pivots;
 use crate::tensors::Tensors;
 
 /// The functions of the program whose calls are seen.
@@ -52,6 +53,13 @@ pub struct Copy {
     pub rows: u64,
 }
 
+impl Copy {
+    /// A copy of one run.
+    pub(crate) fn of(from: u64, to: u64, width: u64) -> Self {
+        Self { to, to_pitch: width, from, from_pitch: width, width, rows: 1 }
+    }
+}
+
 /// The CUDA runtime under a call. A stream is the program's handle for it.
 pub trait Runtime {
     fn host(&mut self) -> &mut dyn Host;
@@ -65,6 +73,8 @@ pub trait Runtime {
     fn finish_waiting(&mut self) -> Result<bool>;
     fn allocate(&mut self, len: u64) -> Result<u64>;
     fn is_allocated(&self, address: u64) -> bool;
+    /// Says that a pool has given out these bytes anew, so that what they hold is not the program's.
+    fn renew(&mut self, bytes: Range<u64>) -> std::result::Result<(), Fatal>;
     fn is_capturing(&mut self, stream: u64) -> Result<bool>;
     /// Says within which parts of buffers the launch of this call must stay.
     fn confine(&mut self, stream: u64, parts: Vec<Range<DeviceAddr>>) -> Result;
@@ -84,6 +94,8 @@ pub struct Libraries {
     created: u64,
     /// The threads that are using the run-time compiler.
     compiling: HashSet<Tid>,
+    /// Where each thread that waits in cuSPARSE's `zeroPivot` will find the answer.
+    pub(crate) awaited_pivots: HashMap<Tid, HostAddr>,
     pub pools: Pools,
     pub tensors: Tensors,
 }
@@ -194,6 +206,9 @@ impl Libraries {
 
     fn run(&mut self, symbol: &str, registers: [u64; 6], runtime: &mut dyn Runtime) -> Result<u64> {
         if runtime.finish_waiting()? {
+            if symbol.ends_with(pivots::FETCH) {
+                self.pivot_status(runtime)?;
+            }
             return Ok(0);
         }
         let function = library::function(symbol).ok_or(Error::Unsupported(String::new()))?;
@@ -208,9 +223,7 @@ impl Libraries {
         runtime.confine(stream, self.tensors.given_by(&arguments))?;
         runtime.launch(stream, symbol, library::source_name(symbol), arguments)?;
         if let Some(Download { from, to }) = download {
-            let width = from.element.bytes() as u64;
-            let copy = Copy { to, to_pitch: width, from: from.address.0, from_pitch: width, width, rows: 1 };
-            runtime.copy(copy, Some(stream))?;
+            runtime.copy(Copy::of(from.address.0, to, from.element.bytes() as u64), Some(stream))?;
             runtime.synchronize(stream)?;
         }
         Ok(0)

@@ -17,7 +17,9 @@ use rewarp_schema::{CodeAddr, DeviceAddr, Dim3};
 
 use crate::driver::error::ILLEGAL_ADDRESS;
 use crate::driver::{Driver, in_context};
-use crate::streams::Work;
+use crate::memory::Kind;
+use crate::streams::{Work, synchronize_stream};
+use crate::transfers::{Side, copy};
 
 const RELEASE: u32 = 13;
 /// No function has more parameters that are integers or pointers.
@@ -82,12 +84,17 @@ impl Runtime for Call {
         Ok(false)
     }
 
-    fn allocate(&mut self, _: u64) -> Result<u64, Error> {
-        panic!("a forwarded call has its results on the device")
+    fn allocate(&mut self, len: u64) -> Result<u64, Error> {
+        in_context(|driver, gpu| driver.allocate(len, Kind::Allocated { gpu }))
+            .map_err(|_| Status::AllocationFailed.into())
+    }
+
+    fn renew(&mut self, _: Range<u64>) -> Result<(), Fatal> {
+        panic!("pools are not forwarded")
     }
 
     fn is_allocated(&self, _: u64) -> bool {
-        false
+        true
     }
 
     fn is_capturing(&mut self, _: u64) -> Result<bool, Error> {
@@ -116,12 +123,14 @@ impl Runtime for Call {
         in_context(|driver, _| driver.enqueue(stream, work)).map_err(|_| Status::ExecutionFailed.into())
     }
 
-    fn copy(&mut self, _: Copy, _: Option<u64>) -> Result<(), Error> {
-        panic!("copies are not forwarded")
+    fn copy(&mut self, result: Copy, stream: Option<u64>) -> Result<(), Error> {
+        let stream = stream.expect("only results are copied, in the call's stream");
+        copy(Side::Host.at(result.to), Side::Device.at(result.from), result.width, 1, stream)
+            .map_err(|_| Status::InvalidValue.into())
     }
 
-    fn synchronize(&mut self, _: u64) -> Result<(), Error> {
-        panic!("a forwarded call waits for nothing")
+    fn synchronize(&mut self, stream: u64) -> Result<(), Error> {
+        synchronize_stream(stream).map_err(|_| Status::ExecutionFailed.into())
     }
 
     fn log_failure(&mut self, function: &str, error: &str) -> Result<(), Fatal> {

@@ -59,6 +59,13 @@ def convolutions() -> None:
     same(nn.BatchNorm1d(3), random(4, 3, 5))
     same(nn.BatchNorm2d(3).eval(), random(2, 3, 2, 2))
     same(lambda x, grid: F.grid_sample(x, grid, align_corners=True), random(2, 2, 4, 5), random(2, 3, 3, 2))
+    same(affine_grid, random(2, 2, 3))
+
+
+def affine_grid(maps: Tensor) -> Tensor:
+    if maps.is_cuda:
+        return torch.cudnn_affine_grid_generator(maps, 2, 1, 3, 4)
+    return F.affine_grid(maps, [2, 1, 3, 4], align_corners=True)
 
 
 class Packed(nn.Module):
@@ -133,6 +140,9 @@ def sparse() -> None:
     same(lambda a, b: a.to_sparse_csr() @ b, a, b)
     same(lambda a, b: (a.to_sparse_csr() @ b.to_sparse_csr()).to_dense(), a, b)
     same(lambda a, b: (a.to_sparse_csr() + b.to_sparse_csr()).to_dense(), a, b)
+    for columns in [1, 4]:
+        upper = a.triu() + torch.eye(4)
+        same(lambda a, b: torch.triangular_solve(b, a.to_sparse_bsr(2)).solution, upper, b[:, :columns])
 
 
 def optimizers() -> None:

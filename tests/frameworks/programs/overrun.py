@@ -1,4 +1,4 @@
-"""Triton kernels that run past the end of a tensor, and that use a freed one."""
+"""Triton kernels that run past the end of a tensor, and that use a freed one. Also a read of a new one."""
 
 import torch
 import triton
@@ -16,6 +16,8 @@ def clear(address):
 
 
 fill[(1,)](torch.empty(128, device="cuda"), 128)
+unwritten = torch.empty(128, device="cuda")  # It is where the last one was.
+unwritten.dot(unwritten)  # BUG uninitialized
 fill[(1,)](torch.empty(100, device="cuda"), 128)
 clear[(1,)](torch.empty(100, device="cuda").data_ptr())
 torch.cuda.synchronize()

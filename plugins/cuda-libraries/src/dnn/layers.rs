@@ -1,13 +1,14 @@
 //! cuDNN's pointwise functions, pooling, softmax and sampling.
 
-use rewarp_routines::Operand;
 use rewarp_routines::neural::{
-    Activation, Function, Graph, Input, Nans, Output, Pool, Pooling, Sampler, Softmax, Step, Window,
+    Activation, AffineGrid, Function, Graph, Input, Nans, Output, Pool, Pooling, Sampler, Softmax, Step,
+    Window,
 };
+use rewarp_routines::{Buffer, Operand};
 
 use super::convolution::{COMPUTE, PADDING, STRIDES, window};
 use super::run;
-use super::tensors::{SIZES, lens, sizes, tensor};
+use super::tensors::{SIZES, TYPE, TensorType, lens, sizes, tensor};
 use crate::context::Cx;
 use crate::error::{INVALID, Result, ensure};
 use crate::object::Object;
@@ -126,7 +127,12 @@ calls! { cx;
         softmax(Softmax { is_logarithmic: algo, is_per_point: mode, input: tensor(&y_desc, y)?, dy: Some(tensor(&dy_desc, dy)?), output })
     };
 
-    "cudnnSetSpatialTransformerNdDescriptor"(transformer: Desc, sampler: SamplerType, element: Int32, count: Size, sizes: Host) => ();
+    "cudnnSetSpatialTransformerNdDescriptor"(transformer: Desc, sampler: SamplerType, element: Int32, count: Size, sizes: Host) => {
+        let sizes = cx.ints(sizes, count)?;
+        _ = cx.edit(&transformer).set_ints(SIZES, &sizes).set_int(TYPE, element)
+    };
+    "cudnnSpatialTfGridGeneratorForward"(handle: Handle, transformer: Desc, theta: Device, grid: Device) => affine_grid(&transformer, theta, grid, false);
+    "cudnnSpatialTfGridGeneratorBackward"(handle: Handle, transformer: Desc, dgrid: Device, dtheta: Device) => affine_grid(&transformer, dtheta, dgrid, true);
     "cudnnSpatialTfSamplerForward"(handle: Handle, transformer: Host, alpha: Host, x_desc: Desc, x: Device, grid: Device, beta: Host,
         y_desc: Desc, y: Device) => {
         let x = tensor(&x_desc, x)?;
@@ -216,4 +222,11 @@ impl Cx<'_> {
         )?;
         Ok(())
     }
+}
+
+fn affine_grid(transformer: &Object, maps: Buffer, grid: Buffer, is_backward: bool) -> Result<Work> {
+    let [images, _, height, width] = transformer.sizes(SIZES)?[..] else { return Err(INVALID) };
+    let element = TensorType::of(transformer.word(TYPE)?)?;
+    let grid = AffineGrid { maps: maps.of(element), grid: grid.of(element), images, height, width };
+    Ok(work(move |memory| grid.run(memory, is_backward)))
 }

@@ -44,16 +44,23 @@ pub fn address<T: ?Sized>(value: &mut T) -> u64 {
     std::ptr::from_mut(value).expose_provenance() as u64
 }
 
+fn expect_success(symbol: &str, status: u32) -> Result {
+    if status == 0 { Ok(()) } else { Err(Failed(format!("{symbol} gave the status {status}"))) }
+}
+
 impl<'a> Gpu<'a> {
     pub fn new<'r: 'a>(real: Real<'r>, stream: u64, kept: &'a mut Kept) -> Self {
         Self { real, stream, kept, descriptors: Vec::new() }
     }
 
     pub fn call_with_floats(&mut self, symbol: &str, words: &[u64], vectors: &[u64]) -> Result {
-        match (self.real)(symbol, words, vectors)? {
-            0 => Ok(()),
-            status => Err(Failed(format!("{symbol} gave the status {status}"))),
-        }
+        expect_success(symbol, (self.real)(symbol, words, vectors)?)
+    }
+
+    /// Like `call`, for a function whose status `answer` is no failure.
+    pub fn call_allowing(&mut self, symbol: &str, arguments: &[u64], answer: u32) -> Result {
+        let status = (self.real)(symbol, arguments, &[])?;
+        if status == answer { Ok(()) } else { expect_success(symbol, status) }
     }
 
     pub fn call(&mut self, symbol: &str, arguments: &[u64]) -> Result {

@@ -1,8 +1,8 @@
-//! cuSOLVER's functions for eigenvalues and singular values.
+//! cuSOLVER's functions for eigenvalues and singular values, and the reductions that lead to them.
 
 use rewarp_routines::blas::Triangle;
-use rewarp_routines::lapack::{Eigen, GeneralEigen, Singular};
-use rewarp_routines::{Batched, Buffer, Operand, Operation};
+use rewarp_routines::lapack::{Eigen, GeneralEigen, Reduction, Singular};
+use rewarp_routines::{Batched, Buffer, Format, Operand, Operation};
 
 use super::integers;
 use crate::blas::{Fill, matrix, triangle};
@@ -92,14 +92,17 @@ calls! { cx;
         workspace: Device, bytes: Long, host_workspace: Host, host_bytes: Long, info: Device) =>
         classical([jobu, jobvt], matrix(a.of(atype), m, n, lda)?, s, [(u.of(utype), ldu), (vt.of(vtype), ldvt)], info);
     "cusolverDn{S,D,C,Z}gesvdj"(handle: Handle, job: Job, is_economical: Int32, m: Size, n: Size, a: Device, lda: Size, s: Device,
-        u: Device, ldu: Size, v: Device, ldv: Size, workspace: Device, elements: Int32, info: Device, settings: MaybeDesc) => {
-        let mut singular = values_only(matrix(a, m, n, lda)?, s, info, 1);
-        if job {
-            let columns = |all: usize| if is_economical != 0 { m.min(n) } else { all };
-            singular.u = Some(matrix(u, m, columns(m), ldu)?.into());
-            singular.v = Some(matrix(v, n, columns(n), ldv)?.into());
-        }
-        work(move |memory| singular.run(memory))
+        u: Device, ldu: Size, v: Device, ldv: Size, workspace: Device, elements: Int32, info: Device, settings: MaybeDesc) =>
+        one_decomposition(job, is_economical != 0, matrix(a, m, n, lda)?, s, [(u, ldu), (v, ldv)], info);
+    "cusolverDnXgesvdp_bufferSize"(handle: Handle, settings: Host, job: Job, is_economical: Int32, m: LongSize, n: LongSize, atype: DataType,
+        a: Device, lda: LongSize, stype: DataType, s: Device, utype: DataType, u: Device, ldu: LongSize, vtype: DataType, v: Device, ldv: LongSize,
+        compute: DataType, on_device: Host, on_host: Host) => cx.put_bytes(on_device, on_host);
+    "cusolverDnXgesvdp"(handle: Handle, settings: Host, job: Job, is_economical: Int32, m: LongSize, n: LongSize, atype: DataType,
+        a: Device, lda: LongSize, stype: DataType, s: Device, utype: DataType, u: Device, ldu: LongSize, vtype: DataType, v: Device, ldv: LongSize,
+        compute: DataType, workspace: Device, bytes: Long, host_workspace: Host, host_bytes: Long, info: Device, perturbation: Either) => {
+        let vectors = [(u.of(utype), ldu), (v.of(vtype), ldv)];
+        let decomposition = one_decomposition(job, is_economical != 0, matrix(a.of(atype), m, n, lda)?, s, vectors, info)?;
+        if perturbation.word == 0 { decomposition } else { cx.with_zero(&handle, perturbation, Format::F64, decomposition)? }
     };
     "cusolverDn{S,D,C,Z}gesvdjBatched"(handle: Handle, job: Job, m: Size, n: Size, a: Device, lda: Size, s: Device, u: Device, ldu: Size,
         v: Device, ldv: Size, workspace: Device, elements: Int32, info: Device, settings: MaybeDesc, count: Size) => {
@@ -110,6 +113,46 @@ calls! { cx;
         }
         work(move |memory| singular.run(memory))
     };
+
+    "cusolverDn{S,D,C,Z}gebrd_bufferSize"(handle: Handle, m: Size, n: Size, out: Host) => cx.put_elements(out);
+    "cusolverDn{S,D,C,Z}gebrd"(handle: Handle, m: Size, n: Size, a: Device, lda: Size, d: Device, e: Device, tauq: Device, taup: Device,
+        workspace: Device, elements: Int32, info: Device) => {
+        ensure(m >= n)?;
+        let a = matrix(a, m, n, lda)?;
+        work(move |memory| reduction(d, e, tauq, info).bidiagonal(memory, &a, taup))
+    };
+    "cusolverDn{S,D}sytrd_bufferSize" | "cusolverDn{C,Z}hetrd_bufferSize"
+        (handle: Handle, uplo: Fill, n: Size, a: Device, lda: Size, d: Device, e: Device, tau: Device, out: Host) => cx.put_elements(out);
+    "cusolverDn{S,D}sytrd" | "cusolverDn{C,Z}hetrd"(handle: Handle, uplo: Fill, n: Size, a: Device, lda: Size, d: Device, e: Device, tau: Device,
+        workspace: Device, elements: Int32, info: Device) => {
+        let a = triangle(a, n, uplo, lda)?;
+        work(move |memory| reduction(d, e, tau, info).tridiagonal(memory, &a))
+    };
+}
+
+fn reduction(diagonal: Buffer, beside: Buffer, tau: Buffer, info: Buffer) -> Reduction {
+    let real = tau.element.format.real();
+    Reduction { diagonal: diagonal.of(real), beside: beside.of(real), tau, status: integers(info) }
+}
+
+/// `gesvdj` or `gesvdp`. Each of `vectors` is a pointer and a leading dimension.
+fn one_decomposition(
+    wants_vectors: bool,
+    is_economical: bool,
+    a: Operand,
+    s: Buffer,
+    vectors: [(Buffer, usize); 2],
+    info: Buffer,
+) -> Result<Work> {
+    let [rows, columns] = [a.rows(), a.columns()];
+    let mut singular = values_only(a, s, info, 1);
+    if wants_vectors {
+        let [(u, ldu), (v, ldv)] = vectors;
+        let count = |all: usize| if is_economical { rows.min(columns) } else { all };
+        singular.u = Some(matrix(u, rows, count(rows), ldu)?.into());
+        singular.v = Some(matrix(v, columns, count(columns), ldv)?.into());
+    }
+    Ok(work(move |memory| singular.run(memory)))
 }
 
 /// A batch in which each matrix begins where a further column of the one before it would.

@@ -1,7 +1,8 @@
-//! cuSOLVER's dense factorisations.
+//! cuSOLVER: dense factorisations, and solvers of dense and sparse systems.
 
 mod decompositions;
 mod factorizations;
+mod systems;
 
 use rewarp_routines::{Buffer, Format};
 
@@ -10,6 +11,7 @@ use crate::error::{Result, Status};
 use crate::library::Library;
 use crate::object::Object;
 use crate::parameters::*;
+use crate::row::{Work, work};
 #[cfg(test)]
 pub use decompositions::CONSTANTS;
 
@@ -17,7 +19,7 @@ pub static LIBRARY: Library = Library {
     sonames: &["libcusolver.so.12", "libcusolver.so.11"],
     markers: &["cusolverDnCreate"],
     names: include_str!("../names/cusolver.txt"),
-    rows: &[ROWS, factorizations::ROWS, decompositions::ROWS],
+    rows: &[ROWS, factorizations::ROWS, decompositions::ROWS, systems::ROWS],
     statuses: &[
         (Status::Success, 0, "CUSOLVER_STATUS_SUCCESS"),
         (Status::NotInitialized, 1, "CUSOLVER_STATUS_NOT_INITIALIZED"),
@@ -39,11 +41,11 @@ pub const MOST_SWEEPS: &str = "max_sweeps";
 pub const SORTS: &str = "sort_eig";
 
 calls! { cx;
-    "cusolverDnCreate"(out: Host) => cx.create_handle(out);
+    "cusolver{Dn,Sp}Create"(out: Host) => cx.create_handle(out);
     "cusolverDnCreate{Params,SyevjInfo,GesvdjInfo}"(out: Host) => cx.create(out, Object::default());
-    "cusolverDnDestroy" | "cusolverDnDestroy{Params,SyevjInfo,GesvdjInfo}"(handle: Host) => cx.destroy(handle);
-    "cusolverDnSetStream"(handle: Handle, stream: Stream) => cx.set(&handle, &[(STREAM, stream as i64)]);
-    "cusolverDnGetStream"(handle: Handle, out: Host) => cx.put(out, cx.stream);
+    "cusolver{Dn,Sp}Destroy" | "cusolverDnDestroy{Params,SyevjInfo,GesvdjInfo}"(handle: Host) => cx.destroy(handle);
+    "cusolver{Dn,Sp}SetStream"(handle: Handle, stream: Stream) => cx.set(&handle, &[(STREAM, stream as i64)]);
+    "cusolver{Dn,Sp}GetStream"(handle: Handle, out: Host) => cx.put(out, cx.stream);
     #[Query] "cusolverGetVersion"(out: Host) => cx.version_number(MAJOR_WEIGHT).and_then(|it| cx.put(out, it));
     #[Query] "cusolverGetProperty"(property: Property, out: Host) => cx.put_property(property, out);
     // These are for the real library. The routines' results are deterministic, sorted, and as exact as doubles allow.
@@ -66,5 +68,22 @@ impl Cx<'_> {
     fn put_bytes(&mut self, on_device: Slot, on_host: Slot) -> Result {
         self.put(on_device, 1_u64)?;
         self.put(on_host, 0_u64)
+    }
+}
+
+impl Cx<'_> {
+    /// Adds to `routine` that it gives the host a zero. That is for a figure of an algorithm that only the real library has.
+    fn with_zero(
+        &mut self,
+        handle: &Descriptor,
+        figure: Slot,
+        format: Format,
+        routine: Work,
+    ) -> Result<Work> {
+        let figure = self.result(handle, figure, format.real())?;
+        Ok(work(move |memory| {
+            routine(memory)?;
+            memory.put(figure, 0.0)
+        }))
     }
 }

@@ -58,7 +58,7 @@ calls! { cx;
     "cusparseDenseToSparse_convert"(handle: Handle, a: Desc, b: Desc, algo: Int32, workspace: Device) => store(from_dense(&a, &b)?, &b);
 }
 
-fn by_rows(
+pub(super) fn by_rows(
     properties: &Object,
     [rows, columns]: [usize; 2],
     entries: usize,

@@ -60,10 +60,8 @@ calls! { cx;
     "cusparseDestroy" | "cusparseDestroy{SpMat,SpVec,DnMat,DnVec,MatDescr}" | "cusparseSp{GEMM,SV,SM}_destroyDescr"(handle: Host) => cx.destroy(handle);
     "cusparseCreateMatDescr" | "cusparseSp{GEMM,SV,SM}_createDescr"(out: Host) => cx.create(out, Object::default());
     "cusparseSetMatIndexBase"(matrix: Desc, base: IndexBase) => cx.set(&matrix, &[(BASE, base as i64)]);
-    // The supported functions read only general matrices, for which the fill mode and the diagonal's type mean nothing.
     "cusparseSetMatType"(matrix: Desc, value: Int32) =>
         if value == GENERAL { Ok(()) } else { crate::error::unsupported("for a matrix that is not general") };
-    "cusparseSetMat{FillMode,DiagType}"(matrix: Desc, value: Int32) => ();
 
     "cusparseCreate{Csr,ConstCsr}"(out: Host, rows: Long, columns: Long, nnz: Long, offsets: Device, indices: Device, values: Device,
         offset_type: Int32, index_type: Int32, base: Int32, element: Int32) =>

@@ -1,10 +1,12 @@
-//! cuSPARSE: products, sums, triangular solves, and conversions between formats.
+//! cuSPARSE: products, sums, triangular solves, incomplete factorisations, and conversions between formats.
 
 mod banded;
 pub mod blocks;
 mod construction;
 mod conversions;
 pub mod descriptors;
+pub mod pivots;
+mod pruning;
 pub mod queries;
 pub mod triangular;
 
@@ -31,6 +33,8 @@ pub static LIBRARY: Library = Library {
         triangular::ROWS,
         blocks::ROWS,
         banded::ROWS,
+        pivots::ROWS,
+        pruning::ROWS,
         queries::ROWS,
     ],
     statuses: &[
@@ -39,6 +43,7 @@ pub static LIBRARY: Library = Library {
         (Status::AllocationFailed, 2, "CUSPARSE_STATUS_ALLOC_FAILED"),
         (Status::InvalidValue, 3, "CUSPARSE_STATUS_INVALID_VALUE"),
         (Status::ExecutionFailed, 6, "CUSPARSE_STATUS_EXECUTION_FAILED"),
+        (Status::ZeroPivot, 9, "CUSPARSE_STATUS_ZERO_PIVOT"),
         (Status::NotSupported, 10, "CUSPARSE_STATUS_NOT_SUPPORTED"),
     ],
     versions: [[12, 5, 10], [12, 6, 3]],

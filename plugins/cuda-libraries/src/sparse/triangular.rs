@@ -8,6 +8,7 @@ use super::descriptors::{dense, sparse};
 use crate::blas::Trans;
 use crate::context::{Cx, Slot};
 use crate::error::{Result, ensure};
+use crate::object::Object;
 use crate::parameters::*;
 use crate::row::{Work, work};
 
@@ -32,6 +33,8 @@ enumerations! {
 }
 
 calls! { cx;
+    "cusparseSetMatFillMode"(matrix: Desc, value: Int32) => cx.set(&matrix, &[(FILL_MODE, value)]);
+    "cusparseSetMatDiagType"(matrix: Desc, value: Int32) => cx.set(&matrix, &[(DIAGONAL, value)]);
     "cusparseSpMatSetAttribute"(matrix: Desc, attribute: MatrixAttribute, value: Host, bytes: Long) => {
         let value = cx.ints(value, 1)?[0];
         cx.set(&matrix, &[(attribute, value)])
@@ -50,6 +53,16 @@ calls! { cx;
         plan: Desc) => cx.sparse_solve([op_a, op_b], alpha, [&a, &b, &c], compute);
 }
 
+/// The triangle that counts, once `operation` has been applied to the matrix.
+pub(super) fn triangle(matrix: &Object, operation: Operation) -> Result<Triangle> {
+    let is_upper = IsUpper::of(matrix.word_or(FILL_MODE, 0))? == (operation == Operation::None);
+    Ok(if is_upper { Triangle::Upper } else { Triangle::Lower })
+}
+
+pub(super) fn is_unit(matrix: &Object) -> Result<bool> {
+    IsUnit::of(matrix.word_or(DIAGONAL, 0))
+}
+
 impl Cx<'_> {
     fn sparse_solve(
         &mut self,
@@ -58,12 +71,11 @@ impl Cx<'_> {
         [a, b, x]: [&Descriptor; 3],
         compute: Element,
     ) -> Result<Work> {
-        let is_upper = IsUpper::of(a.word_or(FILL_MODE, 0))? == (op_a == Operation::None);
         let solve = SparseSolve {
             alpha: self.scalar_of(alpha, compute)?,
             a: sparse(a)?.apply(op_a),
-            triangle: if is_upper { Triangle::Upper } else { Triangle::Lower },
-            is_unit: IsUnit::of(a.word_or(DIAGONAL, 0))?,
+            triangle: triangle(a, op_a)?,
+            is_unit: is_unit(a)?,
             b: dense(b, op_b)?.first,
             x: dense(x, Operation::None)?.first,
         };

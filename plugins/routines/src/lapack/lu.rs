@@ -61,6 +61,12 @@ impl<T: Number> Factors<T> {
         Ok(Self { buffer: a.buffer, matrix: memory.matrix(&a)?, pivots })
     }
 
+    fn store_pivots(&self, memory: &mut Memory, lu: &Lu, index: usize) -> Result {
+        let Some(pivots) = &lu.pivots else { return Ok(()) };
+        let pivots = memory.nth(pivots, index)?;
+        memory.store(&pivots, &self.pivots.iter().map(|&row| row as f64 + 1.0).collect::<Vec<_>>())
+    }
+
     fn status(&self) -> usize {
         let mut diagonal = 0..self.matrix.rows.min(self.matrix.columns);
         diagonal.find(|&step| self.matrix[(step, step)] == T::ZERO).map_or(0, |step| step + 1)
@@ -93,13 +99,7 @@ impl Lu {
             let a = memory.nth(&lu.a, index)?;
             let factors = Factors::<T>::compute(memory, &a, lu.pivots.is_some())?;
             memory.store(&a, &factors.matrix.values)?;
-            if let Some(pivots) = &lu.pivots {
-                let pivots = memory.nth(pivots, index)?;
-                memory.store(
-                    &pivots,
-                    &factors.pivots.iter().map(|&row| row as f64 + 1.0).collect::<Vec<_>>(),
-                )?;
-            }
+            factors.store_pivots(memory, lu, index)?;
             Ok(factors.status())
         }
         batch(memory, self.count, self.statuses, |memory, index| {
@@ -124,6 +124,21 @@ impl Lu {
             let b = memory.nth(b, index)?;
             in_field!(b.element(), run(memory, self, index, operation, &b)).map(|()| 0)
         })
+    }
+
+    /// Stores the `x` of `a x = b` and the pivots, for one square matrix. It and `b` stay as they are.
+    pub fn solve_into(&self, memory: &mut Memory, b: &Operand, x: &Operand) -> Result {
+        fn run<T: Number>(memory: &mut Memory, lu: &Lu, b: &Operand, x: &Operand) -> Result<usize> {
+            let factors = Factors::<T>::compute(memory, &lu.a.first, true)?;
+            factors.store_pivots(memory, lu, 0)?;
+            if factors.status() == 0 {
+                let mut values = memory.matrix(b)?;
+                factors.solve(Operation::None, &mut values);
+                memory.store(x, &values.values)?;
+            }
+            Ok(factors.status())
+        }
+        batch(memory, 1, self.statuses, |memory, _| in_field!(x.element(), run(memory, self, b, x)))
     }
 
     /// Stores the inverse of each square matrix that has one. `is_factorized` tells what `a` holds.

@@ -7,6 +7,7 @@ mod indefinite;
 mod jacobi;
 mod lu;
 mod qr;
+mod reduction;
 mod schur;
 
 pub use cholesky::Cholesky;
@@ -14,6 +15,7 @@ pub use indefinite::Indefinite;
 pub use jacobi::{Eigen, Singular};
 pub use lu::Lu;
 pub use qr::Qr;
+pub use reduction::Reduction;
 pub use schur::GeneralEigen;
 
 use crate::memory::room_for;

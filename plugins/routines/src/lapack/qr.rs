@@ -37,26 +37,36 @@ fn reflect<T: Number>(values: &mut [T], rows: usize, tail: &[T], tau: T) {
     });
 }
 
+/// Makes the reflection that turns `column` into a real multiple of the first axis, and returns its factor. That
+/// multiple replaces the first element, and the reflection's vector the others.
+pub(super) fn make_reflection<T: Number>(column: &mut [T]) -> T {
+    let head = column[0];
+    if norm(&column[1..]) == 0.0 && head == head.conjugate() {
+        return T::ZERO;
+    }
+    let beta = T::from_real(-norm(column).copysign(head.real()));
+    column.iter_mut().for_each(|value| *value = value.over(head - beta));
+    column[0] = beta;
+    (beta - head).over(beta)
+}
+
+/// Clears column `step` below `row`, and reflects the later columns alike. Returns the reflection's factor.
+pub(super) fn clear_column<T: Number>(matrix: &mut Matrix<T>, step: usize, row: usize) -> T {
+    let rows = matrix.rows;
+    let (done, rest) = matrix.values.split_at_mut((step + 1) * rows);
+    let column = &mut done[step * rows + row..];
+    let tau = make_reflection(column);
+    if tau != T::ZERO {
+        reflect(rest, rows, &column[1..], tau.conjugate());
+    }
+    tau
+}
+
 impl<T: Number> Reflections<T> {
     pub fn compute(mut matrix: Matrix<T>) -> Self {
-        let rows = matrix.rows;
-        let mut all = Vec::new();
-        for step in 0..rows.min(matrix.columns) {
-            let (done, rest) = matrix.values.split_at_mut((step + 1) * rows);
-            let column = &mut done[step * rows + step..];
-            let head = column[0];
-            if norm(&column[1..]) == 0.0 && head == head.conjugate() {
-                all.push(T::ZERO);
-                continue;
-            }
-            let beta = T::from_real(-norm(column).copysign(head.real()));
-            column.iter_mut().for_each(|value| *value = value.over(head - beta));
-            column[0] = beta;
-            let tau = (beta - head).over(beta);
-            reflect(rest, rows, &column[1..], tau.conjugate());
-            all.push(tau);
-        }
-        Self { matrix, tau: all }
+        let steps = 0..matrix.rows.min(matrix.columns);
+        let tau = steps.map(|step| clear_column(&mut matrix, step, step)).collect();
+        Self { matrix, tau }
     }
 
     /// Loads reflections that were stored earlier. It does not read the triangular factor above them.
@@ -90,6 +100,18 @@ impl<T: Number> Reflections<T> {
 
     pub fn diagonal(&self, index: usize) -> T {
         self.matrix[(index, index)]
+    }
+
+    /// Puts the `x` that brings `a x` nearest to `b` in the first rows of `b`. Returns the place of the first zero on the
+    /// triangular factor's diagonal instead, counted from 1, or else 0.
+    fn solve(&self, a: &Operand, b: &mut Matrix<T>) -> usize {
+        if let Some(index) = (0..a.columns()).find(|&index| self.diagonal(index) == T::ZERO) {
+            return index + 1;
+        }
+        self.apply(true, b);
+        let upper = Band::triangle(a.buffer, a.columns(), Triangle::Upper, Storage::Packed);
+        Columns::of(&self.matrix, upper).solve_all(Operation::None, Side::Left, b);
+        0
     }
 }
 
@@ -161,19 +183,32 @@ impl Qr {
         fn run<T: Number>(memory: &mut Memory, a: &Operand, b: &Operand) -> Result<usize> {
             let reflections = Reflections::<T>::compute(memory.matrix(a)?);
             memory.store(a, &reflections.matrix.values)?;
-            if let Some(index) = (0..a.columns()).find(|&index| reflections.diagonal(index) == T::ZERO) {
-                return Ok(index + 1);
-            }
             let mut x = memory.matrix(b)?;
-            reflections.apply(true, &mut x);
-            let upper = Band::triangle(a.buffer, a.columns(), Triangle::Upper, Storage::Packed);
-            Columns::of(&reflections.matrix, upper).solve_all(Operation::None, Side::Left, &mut x);
-            memory.store(b, &x.values).map(|()| 0)
+            let status = reflections.solve(a, &mut x);
+            memory.store(b, &x.values).map(|()| status)
         }
         batch(memory, count, Some(statuses), |memory, index| {
             let a = memory.nth(a, index)?;
             let b = memory.nth(b, index)?;
             in_field!(a.element(), run(memory, &a, &b))
         })
+    }
+
+    /// Like `least_squares`, for one system, whose `a` and `b` stay as they are.
+    pub fn least_squares_into(
+        memory: &mut Memory,
+        a: &Operand,
+        b: &Operand,
+        x: &Operand,
+        status: Buffer,
+    ) -> Result {
+        fn run<T: Number>(memory: &mut Memory, a: &Operand, b: &Operand, x: &Operand) -> Result<usize> {
+            let reflections = Reflections::<T>::compute(memory.matrix(a)?);
+            let mut values = memory.matrix(b)?;
+            let status = reflections.solve(a, &mut values);
+            let top = Matrix::from_fn(x.rows(), x.columns(), |row, column| values[(row, column)]);
+            memory.store(x, &top.values).map(|()| status)
+        }
+        batch(memory, 1, Some(status), |memory, _| in_field!(a.element(), run(memory, a, b, x)))
     }
 }

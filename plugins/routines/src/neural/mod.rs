@@ -20,7 +20,7 @@ pub use graph::{Function, Graph, Input, Source, Step};
 pub use normalization::{BatchNorm, BatchNormGradient, Statistics, sum_channels};
 pub use pooling::{Pool, Pooling};
 pub use recurrent::{Cell, Network, Recurrence, Sequences, States};
-pub use sampler::Sampler;
+pub use sampler::{AffineGrid, Sampler};
 pub use softmax::Softmax;
 pub use temporal::{Integers, TemporalLoss};
 pub use window::{Slide, Window};

@@ -1,6 +1,7 @@
 //! Bilinear sampling of images at the points of a grid, where -1 and 1 are the centres of the corner pixels.
 
 use super::Output;
+use crate::memory::room_for;
 use crate::{Buffer, Memory, Operand, Result};
 
 pub struct Sampler {
@@ -86,5 +87,44 @@ impl Sampler {
         });
         dx_output.store(memory, dx)?;
         dgrid_output.store(memory, dgrid)
+    }
+}
+
+/// The grids that affine maps make of the pixels' own places.
+pub struct AffineGrid {
+    /// Two rows of three numbers for each image, or their gradients.
+    pub maps: Buffer,
+    /// As for a [`Sampler`], or its gradient.
+    pub grid: Buffer,
+    pub images: usize,
+    pub height: usize,
+    pub width: usize,
+}
+
+impl AffineGrid {
+    /// Computes the grids from the maps, or else the maps' gradients from those of the grids.
+    pub fn run(&self, memory: &mut Memory, is_backward: bool) -> Result {
+        let points = room_for(&[self.height, self.width])?;
+        let maps = self.maps.array(room_for(&[self.images, 2, 3])?);
+        let grid = self.grid.array(room_for(&[self.images, points, 2])?);
+        let [from, to] = if is_backward { [&grid, &maps] } else { [&maps, &grid] };
+        memory.require(to)?;
+        let given: Vec<f64> = memory.load(from)?;
+        let mut result = vec![0.0; to.count()];
+        let place = |index: usize, len: usize| 2.0 * index as f64 / (len - 1).max(1) as f64 - 1.0;
+        for in_grid in 0..grid.count() {
+            let point = in_grid / 2 % points;
+            let row_of_map = in_grid / 2 / points * 2 + in_grid % 2;
+            let factors =
+                [place(point % self.width, self.width), place(point / self.width, self.height), 1.0];
+            for (in_maps, factor) in (3 * row_of_map..).zip(factors) {
+                if is_backward {
+                    result[in_maps] += factor * given[in_grid];
+                } else {
+                    result[in_grid] += factor * given[in_maps];
+                }
+            }
+        }
+        memory.store(to, &result)
     }
 }

@@ -2,10 +2,17 @@
 
 mod banded;
 mod construction;
+mod direct;
+mod incomplete;
+mod pruning;
+mod rows;
 mod triangular;
 
 pub use banded::BandedSolve;
 pub use construction::Construction;
+pub use direct::DirectSolve;
+pub use incomplete::{Boost, Factorization, Pivots};
+pub use pruning::Counts;
 pub use triangular::SparseSolve;
 
 use crate::memory::room_for;
@@ -33,7 +40,7 @@ pub struct Sparse {
     pub values: Buffer,
     pub stride: i64,
     pub is_conjugate: bool,
-    /// Rows, columns and entries are counted in these blocks. Only products accept blocks of more than one number.
+    /// Rows, columns and entries are counted in these blocks. Conversions accept only blocks of one number.
     pub blocks: Blocks,
 }
 

@@ -36,6 +36,15 @@ impl Host for Process {
         Ok(self.vectors[number])
     }
 
+    /// Only one call runs at a time.
+    fn tid(&self) -> Tid {
+        Tid(0)
+    }
+
+    fn reserve(&mut self, len: u64) -> Result<HostAddr, Fatal> {
+        Ok(HostAddr(vec![0_u8; len as usize].leak().as_mut_ptr().expose_provenance() as u64))
+    }
+
     fn own_code(&mut self) -> Result<Option<HostAddr>, Fatal> {
         Ok(None)
     }
@@ -46,7 +55,6 @@ impl Host for Process {
 
     unneeded! {
         fn pid(&self) -> Pid;
-        fn tid(&self) -> Tid;
         fn event(&self) -> EventIndex;
         fn map(&mut self, _: HostAddr, _: u64, _: bool) -> Result<(), Fatal>;
         fn unmap(&mut self, _: HostAddr, _: u64) -> Result<(), Fatal>;
@@ -55,7 +63,6 @@ impl Host for Process {
         fn is_beside(&self, _: &str) -> bool;
         fn results(&self) -> &[u64];
         fn observe(&mut self, _: &str, _: bool) -> Result<(), Fatal>;
-        fn reserve(&mut self, _: u64) -> Result<HostAddr, Fatal>;
         fn constant(&mut self, _: &[u8]) -> Result<HostAddr, Fatal>;
         fn print(&mut self, _: &[u8], _: &[u8]) -> Result<(), Fatal>;
         fn interruptible(&mut self, _: &mut dyn FnMut(&AtomicBool));
