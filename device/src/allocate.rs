@@ -207,6 +207,8 @@ impl Device {
             self.backend.free(start);
             self.in_use -= allocation.size;
         }
+        // A permit may be for a copy or a fill of this memory.
+        host.withdraw_permits();
         self.presets.remove(&start);
         self.allocated -= charge(&allocation);
         self.mirror.removed(start);

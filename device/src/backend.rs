@@ -39,6 +39,13 @@ pub trait Backend: Any + Send {
     /// Starts a task. Any failure shows in a later [`Backend::wait`].
     fn submit(&mut self, task: Task);
 
+    /// Like [`Backend::submit`], for a task that may be held back until the next request or [`Backend::flush`].
+    fn submit_with_others(&mut self, task: Task) {
+        self.submit(task);
+    }
+
+    fn flush(&mut self) {}
+
     /// Returns when `operations` have finished, the device has failed, or `limit` has passed.
     fn wait(&mut self, operations: &[OperationId], limit: Duration, interrupt: &AtomicBool) -> Progress;
 

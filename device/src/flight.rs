@@ -98,7 +98,11 @@ impl Device {
                 return Ok(Issued::Never);
             }
             task.after = self.flight.among(&task.after);
-            self.backend.submit(task);
+            if host.is_deferred() {
+                self.backend.submit_with_others(task);
+            } else {
+                self.backend.submit(task);
+            }
         }
         if let Some(limit) = limit {
             let progress = match kernel {
@@ -134,7 +138,8 @@ impl Device {
         if self.is_software() || host.observer().is_some() {
             Some(Duration::MAX)
         } else if is_launch && self.mirror.has_exposed() && self.journal.keeping != Keeping::Changes {
-            if self.may_lag() { None } else { Some(PATIENCE) }
+            self.lag.count_launch();
+            if self.may_lag() || host.is_deferred() { None } else { Some(PATIENCE) }
         } else if self.journal.keeping == Keeping::Changes {
             Some(PATIENCE_FOR_SNAPSHOT)
         } else if self.journal.keeping == Keeping::Nothing && self.journal.budget.wait(self.in_use) {

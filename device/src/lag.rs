@@ -1,7 +1,7 @@
 //! Lets the program's copy of much mirrored memory lag behind a vendor's launches.
 //!
-//! Finding what a launch has changed takes longer the more memory there is. So past some size, launches are not
-//! waited for, and the program *catches up* when it waits. A program may also poll the memory without making any call.
+//! Finding what a launch has changed takes longer the more memory there is. So past some size, or in a long *burst*
+//! of launches with no wait and no write by the host, launches are not waited for, and the program *catches up* when it waits. A program may also poll the memory without making any call.
 //! For that the callback thread catches up too, but takes only a small share of the time.
 
 use std::time::{Duration, Instant};
@@ -14,8 +14,9 @@ use crate::Device;
 /// The id under which the callback thread catches up. No operation has this number.
 pub(super) const CATCH_UP: OperationId = OperationId(u64::MAX - 3);
 
-/// With up to this much mirrored memory, each launch is waited for, and nothing lags.
+/// With up to this much mirrored memory, each launch is waited for, up to this many in a burst.
 const MOST_PROMPT_BYTES: u64 = 4 << 20;
+const MOST_PROMPT_LAUNCHES: u64 = 32;
 /// The callback thread catches up after `LEAST_LAG`, or after `LAG_PER_LOOK` times as long as the last catching up
 /// took, whichever is longer.
 const LEAST_LAG: Duration = Duration::from_millis(5);
@@ -29,9 +30,26 @@ pub(super) struct Lag {
     last_look: Duration,
     /// The function that the callback thread calls in order to get a turn. It does nothing itself.
     idle: Option<Callback>,
+    /// The launches of the present burst, and those since the program began to lag.
+    burst: u64,
+    unseen: u64,
+    /// How often the program has seemed to poll for the results of a burst. Each time doubles the length that one needs.
+    polls: u32,
 }
 
 impl Lag {
+    pub fn count_launch(&mut self) {
+        self.burst += 1;
+    }
+
+    pub fn end_burst(&mut self) {
+        self.burst = 0;
+    }
+
+    fn is_in_burst(&self) -> bool {
+        self.burst.unbounded_shr(self.polls) > MOST_PROMPT_LAUNCHES
+    }
+
     pub fn is_behind(&self) -> bool {
         self.since.is_some()
     }
@@ -48,7 +66,7 @@ impl Device {
     pub(super) fn may_lag(&self) -> bool {
         self.idle_function.is_some()
             && !self.flight.is_overdue()
-            && self.mirror.exposed_bytes() > MOST_PROMPT_BYTES
+            && (self.lag.is_in_burst() || self.mirror.exposed_bytes() > MOST_PROMPT_BYTES)
     }
 
     /// Notes a launch that is left to run.
@@ -56,7 +74,11 @@ impl Device {
         if self.lag.idle.is_none() {
             self.lag.idle = Some(self.idle_callback(host)?);
         }
-        self.lag.since.get_or_insert_with(Instant::now);
+        if !self.lag.is_behind() {
+            self.lag.since = Some(Instant::now());
+            self.lag.unseen = 0;
+        }
+        self.lag.unseen += 1;
         Ok(())
     }
 
@@ -81,6 +103,9 @@ impl Device {
     /// The callback thread's turn: waits for all work, which catches up. Work that takes long becomes overdue, and
     /// `overdue.rs` watches it from then on.
     pub(super) fn stop_lagging(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
+        if self.lag.is_in_burst() && self.lag.unseen < MOST_PROMPT_LAUNCHES {
+            self.lag.polls += 1;
+        }
         self.settle_all(host)?;
         self.lag.since = None;
         Ok(())

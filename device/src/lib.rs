@@ -7,6 +7,7 @@ mod allocate;
 pub mod backend;
 mod budget;
 pub mod cpu;
+mod deferral;
 mod exchange;
 mod failure;
 mod flight;
@@ -221,9 +222,9 @@ impl Device {
     }
 }
 
-/// Notes in the trace a runtime call and its duration. `began` is from [`Span::now`].
-pub fn log_call(host: &mut dyn Host, function: &str, began: u64) -> Result<(), Fatal> {
-    journal::log(host, Action::Called { function: function.into(), time: Span::since(began) })
+/// Notes in the trace a runtime call, and when it was made.
+pub fn log_call(host: &mut dyn Host, function: &str, time: Span) -> Result<(), Fatal> {
+    journal::log(host, Action::Called { function: function.into(), time })
 }
 
 /// Notes in the trace the calling thread's new current device.

@@ -36,10 +36,13 @@ pub(super) struct Mirror {
     pub unsearched: RangeSet<u64>,
     /// While recipes are kept: what has been brought to the program since the last record.
     handed: RangeSet<u64>,
+    /// The last pull has asked the host which pages of every exposed allocation were written, and got an answer.
+    pub is_tracked: bool,
 }
 
 impl Mirror {
     pub fn added(&mut self, allocation: Allocation) {
+        self.is_tracked = false;
         match allocation.kind {
             AllocationKind::Pinned => self.hidden.insert(allocation.start.0, allocation),
             AllocationKind::Managed => self.exposed.insert(allocation.start.0, allocation),
@@ -66,6 +69,14 @@ impl Mirror {
         self.exposed.values().map(|allocation| allocation.size).sum()
     }
 
+    /// The addresses among which lie all that point into a hidden allocation, or just past one.
+    pub fn hidden_bounds(&self) -> Range<u64> {
+        match (self.hidden.values().next(), self.hidden.values().next_back()) {
+            (Some(first), Some(last)) => first.start.0..last.range().end + 1,
+            _ => 0..0,
+        }
+    }
+
     /// Whether memory that both sides touch lies among `bytes`.
     pub fn overlaps(&self, bytes: Range<u64>) -> bool {
         let last = self.exposed.range(..bytes.end).next_back();
@@ -86,11 +97,10 @@ impl Mirror {
     /// Exposes whatever the aligned words of `bytes`, which lie at `address`, point into or just past.
     fn scan(&mut self, address: u64, bytes: &[u8]) -> Vec<Allocation> {
         let mut found = Vec::new();
-        let (Some(first), Some(last)) = (self.hidden.values().next(), self.hidden.values().next_back())
-        else {
+        let bounds = self.hidden_bounds();
+        if bounds.is_empty() {
             return found;
-        };
-        let bounds = first.start.0..=last.range().end;
+        }
         let aligned = bytes.get((address.wrapping_neg() % 8) as usize..).unwrap_or_default();
         for word in aligned.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)) {
             if bounds.contains(&word)
@@ -99,6 +109,7 @@ impl Mirror {
             {
                 self.hidden.remove(&start);
                 self.exposed.insert(start, allocation);
+                self.is_tracked = false;
                 found.push(allocation);
             }
         }
@@ -124,29 +135,39 @@ impl Device {
 
     /// Brings the program's changes to the device.
     pub(super) fn pull_mirrors(&mut self, host: &mut dyn Host) -> Result<(), DeviceError> {
+        // The program had written nothing when it deferred the call. What it has written since is for a later launch.
+        if host.is_deferred() && self.mirror.is_tracked {
+            return Ok(());
+        }
         let mut pulled = BTreeSet::new();
+        let mut is_tracked = true;
         // What is pulled may hold pointers that expose more.
         while pulled.len() < self.mirror.exposed.len() {
             for (start, allocation) in self.mirror.exposed.clone() {
                 if pulled.insert(start) {
-                    for bytes in self.written_by_host(host, allocation) {
+                    let written = self.written_by_host(host, allocation);
+                    is_tracked &= written.is_some();
+                    for bytes in written.unwrap_or_else(|| vec![allocation.range()]) {
                         self.pull(host, bytes)?;
                     }
                 }
             }
         }
+        self.mirror.is_tracked = is_tracked;
         Ok(())
     }
 
-    /// The parts of an allocation that the program may have written since they were last pulled.
-    fn written_by_host(&self, host: &mut dyn Host, allocation: Allocation) -> Vec<Range<u64>> {
+    /// The parts of an allocation that the program may have written since they were last pulled, if the host can tell.
+    fn written_by_host(&self, host: &mut dyn Host, allocation: Allocation) -> Option<Vec<Range<u64>>> {
         let all = allocation.range();
+        // A program that lags may defer its launches, but only if all its writes are tracked.
+        let is_worthwhile = allocation.size >= LEAST_TRACKED_BYTES || self.lag.is_behind();
         // The program's own memory may be a file's, which others can write.
-        let is_tracked = allocation.size >= LEAST_TRACKED_BYTES && self.addresses.is_mapped(allocation.start);
-        if is_tracked && let Some(pages) = host.written_pages(HostAddr(all.start), allocation.size) {
-            return pages.into_iter().map(|pages| pages.start..pages.end.min(all.end)).collect();
+        if !is_worthwhile || !self.addresses.is_mapped(allocation.start) {
+            return None;
         }
-        vec![all]
+        let pages = host.written_pages(HostAddr(all.start), allocation.size)?;
+        Some(pages.into_iter().map(|pages| pages.start..pages.end.min(all.end)).collect())
     }
 
     /// Writes to the device those of the program's `bytes` that differ from what both sides last agreed on.
@@ -159,6 +180,9 @@ impl Device {
                 return Ok(());
             }
             let mut runs = self.disagreements(piece.start, &buffer)?;
+            if !runs.is_empty() {
+                self.lag.end_burst();
+            }
             // The launches that were left to run must not see these bytes, and may have written others in their pages.
             if !runs.is_empty() && self.lag.is_behind() {
                 self.settle_all(host)?;
@@ -215,7 +239,7 @@ impl Device {
         at: u64,
         bytes: &[u8],
     ) -> Result<Option<Vec<u8>>, DeviceError> {
-        if !self.lag.is_behind() {
+        if !self.lag.is_behind() && !host.is_deferred() {
             return Ok(None);
         }
         let mut merged = vec![0; bytes.len()];

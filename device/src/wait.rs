@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 
 use rewarp_api::DeviceMemory;
-use rewarp_api::plugin::{Callback, DeviceControl, Fatal, Host};
+use rewarp_api::plugin::{Callback, Deferral, DeviceControl, Fatal, Host};
 use rewarp_schema::device::{Action, Span, Work};
 use rewarp_schema::{DeviceAddr, OperationId};
 
@@ -73,6 +73,7 @@ impl Device {
         self.pump(host)?;
         let is_complete = operations.iter().all(|&id| self.is_complete(id));
         if is_complete && !operations.is_empty() {
+            self.lag.end_burst();
             self.catch_up_if_stale(host)?;
             self.look_at_shares(host)?;
             log(host, Action::Awaited(operations.to_vec()))?;
@@ -102,6 +103,14 @@ impl DeviceControl for Device {
 
     fn resume(&mut self, host: &mut dyn Host) -> Result<(), Fatal> {
         self.pump(host)
+    }
+
+    fn deferral(&self) -> Option<Deferral> {
+        self.terms_of_deferral()
+    }
+
+    fn end_of_deferred(&mut self) {
+        self.backend.flush();
     }
 
     fn bytes_in_use(&self) -> u64 {

@@ -49,12 +49,15 @@ pub const BELL: u64 = STUBS + 0x800;
 /// The routines that try `rdtsc` and `rdtscp` without stopping.
 pub const FAST_RDTSC: u64 = STUBS + 0xa00;
 pub const FAST_RDTSCP: u64 = STUBS + 0xd00;
+/// The routine that tries to defer a call of the runtime, and the place where it goes if it cannot.
+pub const FAST_TRAP: u64 = STUBS + 0x1000;
+pub const DECLINE_TRAP: u64 = STUBS + 0x900;
 /// The routine that tries a syscall without stopping.
-pub const FAST_PATH: u64 = STUBS + 0x1000;
+pub const FAST_PATH: u64 = STUBS + 0x1600;
 
 /// Shared with the supervisor. All threads of a process use the same, since one runs at a time.
 pub const CONTEXT: u64 = STUBS + STUBS_BYTES;
-pub const CONTEXT_BYTES: u64 = BUFFER + BUFFER_BYTES - CONTEXT;
+pub const CONTEXT_BYTES: u64 = PERMITS.end - CONTEXT;
 /// Ticks left until the thread stops, which fit in 32 bits.
 pub const BUDGET: u64 = CONTEXT;
 /// Which exit was taken.
@@ -86,7 +89,7 @@ pub const TEMPORARY: u64 = SAVED_RAX;
 pub const ACCESS: u64 = CONTEXT + 0x38;
 /// Where a fixed routine goes on.
 pub const CONTINUE: u64 = CONTEXT + 0x40;
-/// The program's address of the syscall on the fast path.
+/// The program's address of the instruction on the fast path. After a deferred call, where the program goes on.
 pub const FAST_PC: u64 = CONTEXT + 0x48;
 /// The bytes of [`BUFFER`] in use.
 pub const BUFFER_USED: u64 = CONTEXT + 0x50;
@@ -101,6 +104,19 @@ pub const STOP_TAKEN: u64 = 2;
 pub const SPILL_SLOTS: u64 = CONTEXT + 0x68;
 /// In a replay, the ticks at which [`BUDGET`] runs out.
 pub const BUDGET_END: u64 = CONTEXT + 0x100;
+/// The stamp and the thread that a permit must have. With a stamp of 0 there are no permits.
+pub const PERMIT_STAMP: u64 = CONTEXT + 0x108;
+pub const PERMIT_TID: u64 = CONTEXT + 0x110;
+/// Nonzero if the thread has stopped at a trap though a permit fits the call.
+pub const WAS_PERMITTED: u64 = CONTEXT + 0x118;
+/// Whether calls that return may be deferred now.
+pub const DEFERRAL: u64 = CONTEXT + 0x120;
+/// The addresses that the data of a deferred call must not hold.
+pub const AVOIDED_START: u64 = CONTEXT + 0x128;
+pub const AVOIDED_BYTES: u64 = CONTEXT + 0x130;
+/// The process's count of page faults when it last tried to defer a call, and the count with which it may.
+pub const FAULTS_SEEN: u64 = CONTEXT + 0x138;
+pub const FAULTS_ALLOWED: u64 = CONTEXT + 0x140;
 /// The start and end of each watched range, and then two zeros.
 pub const WATCH_RANGES: u64 = CONTEXT + 0x400;
 pub const WATCH_RANGES_LIMIT: usize = 64;
@@ -111,8 +127,8 @@ pub const SAVED_FLAGS: u64 = OWN_STACK - 8;
 /// A byte for each file descriptor: nonzero if it must stay off the fast path.
 pub const SLOW_FDS: u64 = CONTEXT + 0x1000;
 pub const SLOW_FDS_COUNT: usize = 1024;
-/// Where the fast path puts the `stat` of a file that it has opened for writing.
-pub const OPENED_STAT: u64 = CONTEXT + 0x2000;
+/// Room for the output of a syscall that a routine makes for itself.
+pub const OWN_OUTPUT: u64 = CONTEXT + 0x2000;
 /// A byte for each value of an inode number's low bits: nonzero if writes to such a file must stay off the fast path.
 pub const INODE_FILTER: u64 = CONTEXT + 0x8000;
 pub const INODE_FILTER_BYTES: u64 = 0x8000;
@@ -123,6 +139,9 @@ pub const RETURN_TABLE: Range<u64> = CONTEXT + 0x2_0000..CONTEXT + 0x6_0020;
 /// The fast path's log, or in a replay its queue of events.
 pub const BUFFER: u64 = CONTEXT + 0x6_1000;
 pub const BUFFER_BYTES: u64 = 1 << 20;
+/// The 32-bit address of the first permit in each chain, and then the permits.
+pub const PERMIT_BUCKETS: Range<u64> = BUFFER + BUFFER_BYTES..BUFFER + BUFFER_BYTES + 0x8000;
+pub const PERMITS: Range<u64> = PERMIT_BUCKETS.end..SCRATCH.start;
 
 /// Private memory for the scratch buffers of syscalls that may wait.
 pub const SCRATCH: Range<u64> = 0x7020_0000..CACHE;

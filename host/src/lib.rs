@@ -11,6 +11,7 @@ mod keyframe;
 mod layout;
 pub mod live;
 mod partial;
+mod permit;
 mod proof;
 pub mod record;
 mod regions;

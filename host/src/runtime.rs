@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use rewarp_schema::host::Mapping;
 use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
 
+use crate::permit::{Permit, Terms};
 use crate::trap::TrapId;
 use crate::{Registers, Result};
 
@@ -55,6 +56,20 @@ pub trait Runtime {
 
     /// A thread is at a trap. The runtime sets all registers itself, `rip` included.
     fn trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<TrapOutcome, RuntimeError>;
+
+    /// The thread has made a call earlier, under a [`Permit`]. The runtime sets the registers as for a trap, and they
+    /// must come out as the permit says.
+    fn deferred_trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<(), RuntimeError> {
+        self.trap(program, id).map(drop)
+    }
+
+    /// All calls that the process has deferred so far have been handed over.
+    fn end_of_deferred(&mut self, _pid: Pid) {}
+
+    /// Asked before each run of a process that has permits.
+    fn terms(&mut self, _pid: Pid) -> Option<Terms> {
+        None
+    }
 
     /// `child` began with a copy of the memory of `parent`.
     fn forked(&mut self, _parent: Pid, _child: Pid) {}
@@ -124,5 +139,13 @@ pub trait Program {
     }
     /// Writes to one of the program's file descriptors, as the program would.
     fn output(&mut self, fd: i32, bytes: &[u8]) -> Result<()>;
+    /// For a deferred call that has returned, the time when it was made, in nanoseconds since 1970.
+    fn deferred_since(&self) -> Option<u64> {
+        None
+    }
+    /// Lets this thread defer later calls to the trap at which it stands. This is not logged, as replay needs no permit.
+    fn permit(&mut self, _id: TrapId, _permit: &Permit) {}
+    /// Withdraws the permits of all the process's threads.
+    fn withdraw_permits(&mut self) {}
     fn trace(&mut self) -> &mut TraceWriter;
 }

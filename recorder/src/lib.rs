@@ -10,6 +10,7 @@ mod interrupt;
 mod library_folder;
 mod live;
 mod originals;
+mod permits;
 mod process;
 mod router;
 mod runtimes;

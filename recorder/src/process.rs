@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
-use rewarp_api::plugin::{BadPointer, DEVICE_WINDOW, Fatal, Host, Observer};
+use rewarp_api::plugin::{BadPointer, DEVICE_WINDOW, Fatal, Host, Observer, Pattern};
 use rewarp_host::record::{Program, TRAP_BYTES, TrapId, trap_at, trap_code};
 use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
 
@@ -67,6 +67,8 @@ pub struct Caller<'a> {
     pub interruption: Option<Interruption>,
     /// See [`Host::results`].
     pub results: Vec<u64>,
+    /// See [`Host::permit`].
+    pub pattern: Option<Pattern>,
 }
 
 pub fn fatal(error: rewarp_host::Error) -> Fatal {
@@ -238,13 +240,26 @@ impl Host for Caller<'_> {
 
     fn pausable(&mut self, work: &mut dyn FnMut(&AtomicBool)) -> bool {
         if !self.has_paused_kernel() {
-            self.run_kernel(true, work);
+            // A deferred call has returned already, so its thread cannot stay in it for a pause.
+            self.run_kernel(!self.is_deferred(), work);
         }
         self.has_paused_kernel()
     }
 
     fn observer(&mut self) -> Option<&mut dyn Observer> {
         self.observer.as_mut().map(|observer| &mut **observer as _)
+    }
+
+    fn permit(&mut self, pattern: Pattern) {
+        self.pattern = Some(pattern);
+    }
+
+    fn withdraw_permits(&mut self) {
+        self.program.withdraw_permits();
+    }
+
+    fn is_deferred(&self) -> bool {
+        self.program.deferred_since().is_some()
     }
 
     fn trace(&mut self) -> &mut TraceWriter {

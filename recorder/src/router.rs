@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use rewarp_api::plugin::{DeviceControl, Fatal, Host, Observer, Options};
-use rewarp_host::record::{CodeMapping, Program, Runtime, RuntimeError, TrapId, TrapOutcome};
+use rewarp_host::record::{CodeMapping, Program, Runtime, RuntimeError, Terms, TrapId, TrapOutcome};
 use rewarp_schema::{HostAddr, Pid, Tid};
 
 use crate::catalog::{Catalog, Handling};
@@ -103,6 +103,7 @@ impl Router {
             stdout: Vec::new(),
             interruption: None,
             results: Vec::new(),
+            pattern: None,
         };
         match process.runtimes.trap(&mut caller, id, &self.options) {
             Ok(outcome) => Ok(outcome),
@@ -134,6 +135,7 @@ impl Router {
             stdout: Vec::new(),
             interruption: None,
             results: Vec::new(),
+            pattern: None,
         };
         let mut answer = process.killed.is_none();
         for (_, device) in process.runtimes.devices() {
@@ -162,6 +164,10 @@ impl Runtime for Router {
             self.pids.push(program.pid());
         }
         let space = &mut self.processes.entry(program.pid()).or_default().space;
+        if !findings.traps.is_empty() {
+            // One of them may lie where another did.
+            program.withdraw_permits();
+        }
         let address = |offset: u64| {
             let within = offset.checked_sub(mapping.offset).filter(|&within| within < mapping.len)?;
             Some(HostAddr(mapping.start.0 + within))
@@ -220,6 +226,21 @@ impl Runtime for Router {
             space.shortcuts.update(program, &entry, &|id, tid| runtimes.shortcut(&self.catalog, id, tid))?;
         }
         Ok(outcome)
+    }
+
+    fn deferred_trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<(), RuntimeError> {
+        self.observed_trap(program, id, None).map(drop)
+    }
+
+    fn end_of_deferred(&mut self, pid: Pid) {
+        if let Some(device) = self.device(pid) {
+            device.end_of_deferred();
+        }
+    }
+
+    fn terms(&mut self, pid: Pid) -> Option<Terms> {
+        let deferral = self.device(pid)?.deferral()?;
+        Some(Terms { avoided: deferral.avoided, needs_unwritten: deferral.needs_unwritten })
     }
 
     fn device_bytes(&mut self) -> u64 {

@@ -8,13 +8,14 @@ use std::collections::{BTreeMap, HashMap};
 use libc::user_regs_struct;
 use rewarp_api::plugin::{Call, Callback, DeviceControl, Fatal, Host, Options, Reply, Session, Shortcut};
 use rewarp_device::log_call;
-use rewarp_host::record::{TrapId, TrapOutcome};
+use rewarp_host::record::{Deferred, TrapId, TrapOutcome};
 use rewarp_schema::device::Span;
 use rewarp_schema::{HostAddr, OperationId, Tid};
 
 use crate::callbacks::Detours;
 use crate::catalog::{Catalog, Handling, PluginIndex};
 use crate::detour::{Purpose, RETURNED, WORKER_IDLE, WORKER_STARTED};
+use crate::permits::permit_of;
 use crate::process::Caller;
 
 /// Names a call in progress. A signal handler may call the runtime during a wait, so the thread is not enough.
@@ -66,6 +67,10 @@ impl Runtimes {
         id: TrapId,
         options: &Options,
     ) -> Result<TrapOutcome, Fatal> {
+        // The thread has gone on from a deferred call, so it can make no detour.
+        if caller.is_deferred() {
+            return self.call(caller, id, options);
+        }
         let outcome = match id {
             RETURNED => self.returned(caller, options)?,
             WORKER_STARTED => self.detach_worker(caller)?,
@@ -97,6 +102,10 @@ impl Runtimes {
     ) -> Result<TrapOutcome, Fatal> {
         let registers = caller.program.general_registers();
         let site = CallSite { tid: caller.tid(), stack: registers.rsp };
+        if caller.is_deferred() {
+            // A signal's handler has left any earlier call at this place for good.
+            self.waits.remove(&site);
+        }
         if self.waits.contains_key(&site) && !(self.resume_kernel(caller)? && self.is_over(site)) {
             return Ok(TrapOutcome::Blocked);
         }
@@ -112,9 +121,18 @@ impl Runtimes {
             Reply::Return(result) if caller.has_paused_kernel() => {
                 self.waits.insert(site, Wait::PausedKernel { result, registers: Box::new(registers) });
             }
-            Reply::Return(result) => caller.emulate_return(result)?,
+            Reply::Return(result) => {
+                if result == 0 && self.devices().any(|(_, device)| device.deferral().is_some()) {
+                    give_permit(caller, id, &registers, Deferred::Returns);
+                }
+                caller.emulate_return(result)?;
+            }
             Reply::Exit(status) => caller.exit(status)?,
-            Reply::Proceed(arguments) => caller.proceed(arguments)?,
+            Reply::Proceed(arguments) => {
+                caller.proceed(arguments)?;
+                let own_code = caller.program.general_registers().rip;
+                give_permit(caller, id, &registers, Deferred::JumpsTo(own_code));
+            }
             Reply::Call(Callback { function, arguments }) => {
                 let purpose = Purpose::Call { trap: id, results: std::mem::take(&mut caller.results) };
                 self.detour(caller, function, arguments, purpose)?;
@@ -156,7 +174,21 @@ impl Runtimes {
                 catalog.plugins[plugin].name()
             )));
         }
-        log_call(caller, function, began)?;
+        let time = match caller.program.deferred_since() {
+            Some(made) => Span { began: made, nanoseconds: 0 },
+            None => Span::since(began),
+        };
+        log_call(caller, function, time)?;
         Ok(reply)
+    }
+}
+
+/// Gives the permit that the plugin has asked for, if it has. `registers` are those with which the call began.
+fn give_permit(caller: &mut Caller<'_>, id: TrapId, registers: &user_regs_struct, outcome: Deferred) {
+    if let Some(pattern) = caller.pattern.take()
+        && !caller.is_deferred()
+        && let Some(permit) = permit_of(&pattern, caller.program, registers, outcome)
+    {
+        caller.program.permit(id, &permit);
     }
 }

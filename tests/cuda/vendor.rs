@@ -274,3 +274,13 @@ fn recomputation_follows_variables_that_the_driver_moves() {
 fn arguments_are_stepped_right_wherever_the_driver_puts_them() {
     on_double(&program("graphs.cu", &[]), &[], &[("FAKE_CUDA", "shift-parameters")]).expect_ok();
 }
+
+#[test]
+fn frequent_calls_take_no_stop_and_mean_the_same() {
+    let deferred = program("deferred.cu", &["-DUNSTORED"]);
+    let recording = on_double(&deferred, &[], &[("REWARP_LOG", "rewarp_host::record::fast=debug")]);
+    recording.expect_ok();
+    let counts = recording.output.stderr.lines().filter_map(|line| line.split_once("has deferred calls="));
+    let calls: u32 = counts.map(|(_, count)| count.parse::<u32>().unwrap()).sum();
+    assert!(calls > 3000, "only {calls} calls were deferred");
+}

@@ -100,6 +100,7 @@ impl Recorder<'_> {
             thread.state = State::Gone;
         }
         self.log_released(thread)?;
+        thread.memory.borrow_mut().permits.thread_ended(thread.tid());
         self.runtime.thread_ended(Pid(thread.pid), Tid(thread.tid()));
         self.log.effects.push(Effect::EndThread);
         self.log.finish(thread, cause)

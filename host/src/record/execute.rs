@@ -4,7 +4,7 @@ use libc::user_regs_struct;
 use rewarp_schema::host::{Cause, Effect};
 
 use super::Recorder;
-use super::fast::close_fast_path;
+use super::fast::{Batch, close_fast_path};
 use super::signals::Held;
 use super::thread::{State, Thread};
 use crate::cpu::TRAP_FLAG;
@@ -193,20 +193,30 @@ impl Recorder<'_> {
         }
         let context = thread.context();
         let started = self.log.ticks;
+        let mut batch = Batch { is_at_exit: matches!(halt, Halt::Exit(..)), calls: 0, effects: Vec::new() };
         if !run.is_aside {
-            self.log_fast_syscalls(thread, run.budget)?;
+            self.log_fast_path(thread, run.budget, &mut batch)?;
         }
         self.log.ticks.0 = started.0 + run.budget.saturating_sub(context.get(BUDGET));
         thread.registers = registers;
         thread.moved = true;
+        let has_late_effects = !batch.effects.is_empty();
+        self.log.effects.append(&mut batch.effects);
         match halt {
-            Halt::Signal(_, signal) => self.deliver(thread, signal, registers)?,
+            Halt::Signal(_, signal) => {
+                if has_late_effects {
+                    self.log.finish(thread, Cause::Pause)?;
+                }
+                self.deliver(thread, signal, registers)?;
+            }
             // The thread has left by the exit of a syscall that is done already.
             _ if context.get(STOP_AFTER_SYSCALL) == STOP_TAKEN => {
                 thread.registers.rip += SYSCALL_BYTES;
                 self.log_fast_open(thread, registers.rax)?;
                 self.log.pause_if_needed(thread)?;
             }
+            // The thread will come to its exit again, if that still matters.
+            Halt::Exit(..) if has_late_effects => self.log.finish(thread, Cause::Pause)?,
             Halt::Exit(_, exit) => return Ok(Some(exit)),
             Halt::Guard(_) | Halt::Stopped | Halt::Gone(_) => {}
         }
@@ -228,6 +238,9 @@ impl Recorder<'_> {
                     return Ok(Halt::Signal(thread.registers, signal));
                 }
                 Status::Signal(signal) if thread.tracee.is_fault(signal).to("read a signal")? => {
+                    if thread.recover_from_bad_argument()? {
+                        continue;
+                    }
                     let registers = thread.memory.borrow().space.faulted(&context, &mut thread.tracee)?;
                     let registers = registers.filter(|it| it.eflags & TRAP_FLAG == 0).ok_or_else(escaped)?;
                     return Ok(if run.is_aside {

@@ -87,6 +87,7 @@ impl Recorder<'_> {
             scratch: Default::default(),
             dumpable: true,
             write_tracker: Default::default(),
+            permits: Default::default(),
         };
         Ok(NewImage { memory: Rc::new(memory.into()), entry, areas })
     }

@@ -55,6 +55,7 @@ impl<'a> Log<'a> {
         let has_partial = |regions: &Regions| remapped_by(&effect).any(|range| regions.has_partial(range));
         let had_partial = has_partial(&memory.space.regions);
         memory.space.note(&effect);
+        memory.permits.note_changed();
         if had_partial || has_partial(&memory.space.regions) {
             for range in remapped_by(&effect) {
                 memory.page_table.update(&memory.space.regions, range);

@@ -8,10 +8,11 @@ use libc::user_regs_struct;
 use rewarp_schema::host::{Cause, Effect};
 use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
 
+use super::fast::{DeferredCall, add_permit};
 use super::log::{Log, zeros};
 use super::streams::Streams;
 use super::thread::{State, Thread};
-use super::{CodeMapping, Program, Recorder, TrapId, TrapOutcome};
+use super::{CodeMapping, Permit, Program, Recorder, TrapId, TrapOutcome};
 use crate::error::Attempt;
 use crate::layout::{NO_FD, RESERVED, STACK_TOP, overlap, page_of, span, whole_pages};
 use crate::space::reserved_error;
@@ -24,14 +25,17 @@ pub(super) struct Stopped<'a, 'trace> {
     thread: &'a mut Thread,
     log: &'a mut Log<'trace>,
     streams: &'a Streams,
-    registers: user_regs_struct,
+    pub registers: user_regs_struct,
+    /// The call that the runtime is given, if the program has made it earlier.
+    pub deferred: Option<DeferredCall<'a>>,
     /// The word to which the thread's `rsp` pointed at the trap, while it is known without a syscall.
     stack_top: Option<[u8; 8]>,
-    /// Whether the thread is at a trap. Otherwise it may be in a syscall or about to take a signal, and a syscall that
-    /// is injected would lose that state.
-    is_at_trap: bool,
-    /// No syscall may be injected, since it could take the place of the thread's `exit` or `exec`.
-    forbids_syscalls: bool,
+    /// Whether the thread is at an exit of translated code. Otherwise it may be in a syscall or about to take a signal,
+    /// and a syscall that is injected would lose that state.
+    pub is_at_exit: bool,
+    /// No memory may be mapped, since that could take the place of the thread's `exit` or `exec`, or would come too
+    /// late for a deferred call.
+    pub forbids_syscalls: bool,
 }
 
 impl Recorder<'_> {
@@ -71,7 +75,7 @@ impl Recorder<'_> {
         let stack_top = thread.context().get(STACK_TOP);
         let mut program = Stopped::new(thread, &mut self.log, &self.streams);
         program.stack_top = Some(stack_top.to_le_bytes());
-        program.is_at_trap = true;
+        program.is_at_exit = true;
         let outcome = self.runtime.trap(&mut program, TrapId(id));
         let registers = program.registers;
         thread.memory.borrow().page_table.note_access();
@@ -92,8 +96,9 @@ impl<'a, 'trace> Stopped<'a, 'trace> {
             thread,
             log,
             streams,
+            deferred: None,
             stack_top: None,
-            is_at_trap: false,
+            is_at_exit: false,
             forbids_syscalls: false,
         }
     }
@@ -168,6 +173,10 @@ impl Program for Stopped<'_, '_> {
             buffer.copy_from_slice(&word);
             return Ok(());
         }
+        if let Some(copied) = self.deferred.as_ref().and_then(|call| call.bytes(at.0, buffer.len())) {
+            buffer.copy_from_slice(copied);
+            return Ok(());
+        }
         self.check_accessible(at, buffer.len())?;
         if self.read_large_file(at, buffer).is_some() {
             return Ok(());
@@ -213,13 +222,17 @@ impl Program for Stopped<'_, '_> {
     }
 
     fn written_pages(&mut self, at: HostAddr, len: u64) -> Option<Vec<Range<u64>>> {
-        if self.is_at_trap && self.thread.memory.borrow().write_tracker.get().is_none() {
+        if self.is_at_exit && self.thread.memory.borrow().write_tracker.get().is_none() {
             let opened = WriteTracker::open(&mut self.thread.tracee, self.thread.pid);
             let opened = opened.inspect_err(|error| tracing::info!(%error, "writes are found by comparing"));
             self.thread.memory.borrow().write_tracker.get_or_init(|| opened.ok());
         }
-        let memory = self.thread.memory.borrow();
+        let memory = &mut *self.thread.memory.borrow_mut();
         let written = memory.write_tracker.get()?.as_ref()?.written(span(at.0, whole_pages(len)));
+        // An earlier write of this event may have lifted the protection of a range that was asked about before.
+        if self.log.effects.is_empty() && self.deferred.is_none() {
+            memory.permits.note_protected(&memory.context);
+        }
         written.inspect_err(|error| tracing::info!(%error, "writes at {at} are found by comparing")).ok()
     }
 
@@ -232,6 +245,18 @@ impl Program for Stopped<'_, '_> {
             self.log.effects.push(Effect::OutputStored { fd, bytes });
         }
         Ok(())
+    }
+
+    fn deferred_since(&self) -> Option<u64> {
+        self.deferred.map(|call| call.time)
+    }
+
+    fn permit(&mut self, id: TrapId, permit: &Permit) {
+        add_permit(self.thread, id.0, permit);
+    }
+
+    fn withdraw_permits(&mut self) {
+        self.thread.memory.borrow_mut().permits.withdraw();
     }
 
     fn trace(&mut self) -> &mut TraceWriter {

@@ -48,6 +48,7 @@ fn forked_memory(parent: &Thread, child: i32, touched: &Touched) -> Result<Memor
         guarded: Vec::new(),
         scratch: Default::default(),
         write_tracker: Default::default(),
+        permits: Default::default(),
         ..*old
     };
     Ok(Rc::new(new.into()))

@@ -11,7 +11,7 @@ use rewarp_schema::host::Image;
 
 use super::Recorder;
 use super::execute::Run;
-use super::fast::SlowFds;
+use super::fast::{Permits, SlowFds};
 use super::syscall::Call;
 use super::touched::PageTable;
 use crate::regions::{FileId, Region};
@@ -41,6 +41,7 @@ pub struct AddressSpace {
     pub dumpable: bool,
     /// It is opened when the runtime first asks, and is `None` if the kernel refuses.
     pub write_tracker: OnceCell<Option<WriteTracker>>,
+    pub permits: Permits,
 }
 
 /// The threads that share an address space each hold this.

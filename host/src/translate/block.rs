@@ -105,9 +105,10 @@ impl Block<'_> {
                 return Continue(());
             }
             if let Reason::Trap(_) = reason {
-                self.note_stack_top(pc);
+                self.trap(instruction, reason);
+            } else {
+                self.leave(reason, pc);
             }
-            self.leave(reason, pc);
             return Break(());
         }
         if matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64) {
@@ -219,14 +220,20 @@ impl Block<'_> {
         self.branch(&[JUMP], instruction);
     }
 
-    /// Emits code that copies the return address into the context. A trap nearly always needs it, and this saves the
-    /// supervisor a syscall.
-    fn note_stack_top(&mut self, pc: u64) {
+    /// Translates a trap. It first copies the return address into the context. The supervisor nearly always needs that,
+    /// and is saved a syscall.
+    fn trap(&mut self, instruction: &Instruction, reason: Reason) {
         self.steal(Stolen::of(SPARE));
-        self.may_fault(pc);
+        self.may_fault(instruction.ip());
         // mov r10, [rsp]
         self.cache.hot.raw(&[0x4c, 0x8b, 0x14, 0x24]);
         self.cache.hot.store(STACK_TOP, SPARE);
+        self.try_fast_path(instruction, reason, FAST_TRAP);
+        // A call that was deferred comes back here. It is no tick, just as one that stops is none.
+        self.steal(Stolen::ALL);
+        self.cache.hot.load(SPARE, FAST_PC);
+        self.cache.hot.take_back_tick();
+        self.cache.hot.look_up_target();
     }
 
     /// Translates `pause`. No other thread runs beside this one, so it does not wait, but ends the turn if the

@@ -27,12 +27,20 @@ pub struct Context {
     epoch: Cell<u64>,
     /// The version of the inode filter that it holds.
     pub filter_version: Cell<u64>,
+    /// How much of its room for permits is in use.
+    pub permit_bytes: Cell<u64>,
 }
 
 impl Context {
     pub fn new(trust: Trust) -> Result<Self> {
         let memory = SharedMemory::new(CONTEXT_BYTES as usize).to("make shared memory")?;
-        Ok(Self { memory, trust, epoch: Cell::new(0), filter_version: Cell::new(0) })
+        Ok(Self {
+            memory,
+            trust,
+            epoch: Cell::new(0),
+            filter_version: Cell::new(0),
+            permit_bytes: Cell::new(0),
+        })
     }
 
     /// Empties the return table, unless it points into a cache of the same `epoch`.

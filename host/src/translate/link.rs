@@ -72,6 +72,11 @@ impl Code {
         self.dword(BRANCH_TABLE.start);
     }
 
+    /// `lea r11, [r11 + 1]`
+    pub fn take_back_tick(&mut self) {
+        self.raw(&[0x4d, 0x8d, 0x5b, 1]);
+    }
+
     /// Counts a tick through `rcx`, and after the last of the budget goes to `spent`, which is just before here.
     pub fn tick(&mut self, spent: u64) {
         // lea r11, [r11 - 1]; mov ecx, r11d

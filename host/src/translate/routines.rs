@@ -26,7 +26,7 @@ impl Routines {
         routines.add(LEAVE, |a| a.db(&handover::leave().bytes))?;
         routines.add(BELL, |a| a.db(&handover::bell().bytes))?;
         // These only stop the thread. Recording and replay each put their own routines here.
-        for entry in [FAST_RDTSC, FAST_RDTSCP, FAST_PATH] {
+        for entry in [FAST_RDTSC, FAST_RDTSCP, FAST_TRAP, FAST_PATH] {
             routines.add(entry, |a| a.jmp(LEAVE))?;
         }
         routines.add(MISS, |a| {
@@ -59,8 +59,8 @@ impl Routines {
 /// The routines at `RETURN_MISS` and `RETURN`. They lie together, so that a short branch reaches one from the other.
 fn return_routine() -> Code {
     let mut code = Code { base: RETURN_MISS, bytes: Vec::new() };
-    // The tick is left to a landing pad: lea r11, [r11 + 1]
-    code.raw(&[0x4d, 0x8d, 0x5b, 1]);
+    // The tick that was counted is left to a landing pad.
+    code.take_back_tick();
     code.restore_return_address();
     code.look_up_target();
     code.bytes.resize((RETURN - RETURN_MISS) as usize, INT3);

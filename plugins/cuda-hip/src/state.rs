@@ -8,11 +8,11 @@ use std::collections::{BTreeSet, HashMap};
 use rewarp_api::isa::Isa;
 use rewarp_api::plugin::{Call, DeviceControl, Fatal, Options, Reply, Session, Shortcut};
 use rewarp_device::{Device, log_failure};
-use rewarp_schema::{OperationId, Tid};
+use rewarp_schema::{ModuleId, OperationId, Tid};
 
 use crate::calls::{
-    CaptureMode, Configuration, Event, Graphs, Kernels, Mappings, Memory, Needs, Pools, Row, Settings,
-    Streams, Textures,
+    CaptureMode, Configuration, Event, Graphs, Kernels, Launchables, Mappings, Memory, Needs, Pools, Row,
+    Settings, Streams, Textures, keeps_permits,
 };
 use crate::context::Cx;
 use crate::dialect::Dialect;
@@ -50,6 +50,9 @@ pub struct State {
     /// How many captures have begun and not ended.
     pub captures: usize,
     pub kernels: Kernels,
+    /// The value that the program last gave each attribute of a kernel, by its module, name and number.
+    pub last_attributes: HashMap<(ModuleId, String, u32), i32>,
+    pub launchables: Launchables,
     pub graphs: Graphs,
     pub textures: Textures,
     pub libraries: crate::libraries::State,
@@ -104,6 +107,8 @@ impl State {
             memory: Memory::default(),
             streams: Streams::default(),
             kernels: Kernels::default(),
+            last_attributes: HashMap::new(),
+            launchables: Launchables::new(),
             graphs: Graphs::default(),
             textures: Textures::default(),
             libraries: Default::default(),
@@ -152,7 +157,12 @@ impl Cx<'_, '_> {
     /// Returns an error to the program. In the trace, `remark` follows its name.
     fn fail(&mut self, function: &str, code: Code, remark: &str) -> Result<Reply, Fatal> {
         let error = (self.state.dialect.error)(code, self.driver);
+        // Work after a fault never runs, and the program learns of the fault when it waits.
+        if self.call.host.is_deferred() && self.fault().is_some() {
+            return Ok(Reply::Return(0));
+        }
         if code != Code::NotReady {
+            self.withdraw_permits();
             if !self.is_separate_driver() {
                 self.thread().last_error = error.code;
             }
@@ -196,9 +206,14 @@ impl Session for State {
             return cx.call_library(symbol);
         }
         let current = cx.ordinal();
+        let context = cx.current_context();
         let outcome = if is_management { cx.manage(symbol) } else { cx.run(function.row) };
         cx.acting_device = None;
         let selected = cx.ordinal();
+        let is_same_context = selected == current && cx.current_context() == context;
+        if !is_same_context || !function.row.is_none_or(keeps_permits) {
+            cx.withdraw_permits();
+        }
         if selected != current {
             rewarp_device::log_selected(cx.call.host, selected)?;
         }

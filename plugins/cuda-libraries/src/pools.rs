@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use rewarp_api::plugin::{BadPointer, Call, Callback, DEVICE_WINDOW, Fatal, Reply};
+use rewarp_api::plugin::{BadPointer, Call, Callback, DEVICE_WINDOW, Fatal, Pattern, Reply};
 use rewarp_schema::{HostAddr, Tid};
 
 use crate::session::Runtime;
@@ -67,6 +67,7 @@ impl Pools {
             CUPY_ALLOCATE => return self.cupy_allocates(arguments, runtime, tensors),
             _ => self.cupy_releases(arguments[0], tensors),
         }
+        runtime.host().permit(Pattern::any(0));
         Ok(Reply::Proceed(arguments))
     }
 

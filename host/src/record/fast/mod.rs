@@ -3,16 +3,23 @@
 //! A fixed routine makes the call and appends a record to a buffer, which the recorder turns into ordinary events at
 //! the thread's next stop. A call may go that way only if it never waits, and changes nothing that replay shows but its
 //! own outputs. So a descriptor is fast only if the routine itself has opened it, and found an ordinary file.
+//! Calls of the runtime that need no answer go through the same buffer: see `deferred.rs`.
 
+mod deferred;
+mod permits;
 mod routine;
+mod trap_routine;
 
 use std::collections::{HashMap, HashSet};
 
+use deferred::Piece;
+pub use deferred::{Batch, DeferredCall};
 use libc::user_regs_struct;
-use rewarp_schema::Ticks;
+pub use permits::{Permits, add_permit};
 use rewarp_schema::host::Cause;
+use rewarp_schema::{Pid, Ticks};
 pub use routine::add_routines;
-use routine::{MOST_ROOM, OutputHeader, Record, SAVED};
+use routine::{MOST_ROOM, NO_TRAP, OutputHeader, Record, SAVED};
 use zerocopy::FromBytes;
 
 use super::Recorder;
@@ -99,6 +106,7 @@ pub fn close_fast_path(context: &Context) {
     context.set(STOP_AFTER_SYSCALL, STOP_NOT_WANTED);
     context.set(BUFFER_USED, BUFFER_BYTES);
     context.set(BUFFER_ROOM, 0);
+    context.set(WAS_PERMITTED, 0);
 }
 
 impl Recorder<'_> {
@@ -124,6 +132,9 @@ impl Recorder<'_> {
         context.set(BUFFER_USED, 0);
         context.set(BUFFER_ROOM, if self.threads.is_empty() { MOST_ROOM } else { ROOM_BESIDE_OTHERS });
         context.write(SLOW_FDS, &thread.slow_fds.borrow().0);
+        let permits = &thread.memory.borrow().permits;
+        let terms = if permits.has_any() { self.runtime.terms(Pid(thread.pid)) } else { None };
+        permits.publish(&context, thread.tid(), terms);
     }
 
     /// Waits for a thread that runs translated code, and interrupts it if a fast syscall makes it sleep.
@@ -169,36 +180,49 @@ impl Recorder<'_> {
     }
 
     /// Turns the records into ordinary events. The thread began its run at the log's ticks, with `budget`.
-    pub fn log_fast_syscalls(&mut self, thread: &Thread, budget: u64) -> Result<()> {
+    pub fn log_fast_path(&mut self, thread: &mut Thread, budget: u64, batch: &mut Batch) -> Result<()> {
         let context = thread.context();
         context.read(SLOW_FDS, &mut thread.slow_fds.borrow_mut().0);
         let mut buffer = vec![0; context.get(BUFFER_USED).min(BUFFER_BYTES) as usize];
         context.read(BUFFER, &mut buffer);
         let started = self.log.ticks;
+        let mut pieces = Vec::new();
         let mut at = 0;
         // The program can write the buffer, so nothing in it is trusted.
         while at < buffer.len() {
             let (record, _) = Record::read_from_prefix(&buffer[at..]).map_err(|_| escaped())?;
             let outputs = buffer.get(at + size_of::<Record>()..record.end as usize).ok_or_else(escaped)?;
+            split_outputs(outputs, &mut pieces)?;
             self.log.ticks = Ticks(started.0 + budget.saturating_sub(record.budget_left));
-            self.log_record(thread, &record, outputs)?;
+            let before = registers_before(&record, &thread.registers);
+            if record.trap == NO_TRAP {
+                self.log_record(thread, &record, before, &pieces)?;
+            } else {
+                thread.registers = before;
+                thread.moved = true;
+                self.log_deferred(thread, &record, &pieces, batch)?;
+            }
             at = record.end as usize;
+        }
+        if batch.calls > 0 {
+            tracing::debug!(calls = batch.calls, "the program has deferred");
+            self.runtime.end_of_deferred(Pid(thread.pid));
+            thread.memory.borrow().page_table.note_access();
+            // Short turns follow, so that the next calls do not wait long.
+            self.schedule.disturbed = self.log.ticks;
         }
         Ok(())
     }
 
-    fn log_record(&mut self, thread: &Thread, record: &Record, mut outputs: &[u8]) -> Result<()> {
-        while !outputs.is_empty() {
-            let (header, rest) = OutputHeader::read_from_prefix(outputs).map_err(|_| escaped())?;
-            let (bytes, rest) = rest.split_at_checked(header.len as usize).ok_or_else(escaped)?;
-            self.log.bytes(&thread.memory, header.at, bytes)?;
-            outputs = rest;
-        }
-        let mut before = user_regs_struct { rip: record.pc, eflags: record.flags, ..thread.registers };
-        for (register, value) in SAVED.into_iter().zip(record.registers) {
-            if let Some(register) = general_register(&mut before, register.into()) {
-                *register = value;
-            }
+    fn log_record(
+        &mut self,
+        thread: &Thread,
+        record: &Record,
+        before: user_regs_struct,
+        outputs: &[Piece<'_>],
+    ) -> Result<()> {
+        for output in outputs {
+            self.log.bytes(&thread.memory, output.at, output.bytes)?;
         }
         if record.clock_bytes != 0 {
             let rip = record.pc.wrapping_add(record.clock_bytes);
@@ -211,4 +235,27 @@ impl Recorder<'_> {
         self.log.registers(&after, &user_regs_struct { rax: record.result, ..after });
         self.log.write(thread.tid(), &before, Cause::Syscall(before.rax as u32))
     }
+}
+
+/// Replaces `pieces` by those in `outputs`.
+fn split_outputs<'a>(mut outputs: &'a [u8], pieces: &mut Vec<Piece<'a>>) -> Result<()> {
+    pieces.clear();
+    while !outputs.is_empty() {
+        let (header, rest) = OutputHeader::read_from_prefix(outputs).map_err(|_| escaped())?;
+        let (bytes, rest) = rest.split_at_checked(header.len as usize).ok_or_else(escaped)?;
+        pieces.push(Piece { at: header.at, bytes });
+        outputs = rest;
+    }
+    Ok(())
+}
+
+/// The registers with which a record began. `rest` has those that it does not hold.
+fn registers_before(record: &Record, rest: &user_regs_struct) -> user_regs_struct {
+    let mut before = user_regs_struct { rip: record.pc, eflags: record.flags, ..*rest };
+    for (register, value) in SAVED.into_iter().zip(record.registers) {
+        if let Some(register) = general_register(&mut before, register.into()) {
+            *register = value;
+        }
+    }
+    before
 }

@@ -13,7 +13,8 @@ use crate::syscalls::output::Extent;
 use crate::syscalls::{Arg, FastCall, Handling, Syscall, fast_calls};
 use crate::translate::routines::{Assembled, Routines};
 
-/// One syscall or reading of the clock in the buffer. Each output follows, as an [`OutputHeader`] and its bytes.
+/// One syscall, reading of the clock or deferred call in the buffer. Each output follows, as an [`OutputHeader`] and its
+/// bytes. For a deferred call those are the copies of its arguments.
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct Record {
@@ -22,7 +23,11 @@ pub struct Record {
     pub flags: u64,
     pub pc: u64,
     pub budget_left: u64,
+    /// For a deferred call, where the program has gone on.
     pub result: u64,
+    /// The trap of a deferred call, and when it was made. The trap is [`NO_TRAP`] in any other record.
+    pub trap: u64,
+    pub call_time: u64,
     /// For a reading of the clock: the instruction's length, and the `rcx` that it leaves. The length is 0 for a syscall.
     pub clock_bytes: u64,
     pub clock_rcx: u64,
@@ -42,6 +47,7 @@ pub const SAVED: [AsmRegister64; 16] =
     [rax, rcx, r11, rsp, rdi, rsi, rdx, r10, r8, r9, rbx, rbp, r12, r13, r14, r15];
 /// The context's slots in which the routine keeps the first four of those registers.
 const SLOTS: [u64; 4] = [SAVED_RAX, SAVED_RCX, SAVED_R11, SAVED_RSP];
+pub const NO_TRAP: u64 = u64::MAX;
 const WORD: usize = size_of::<u64>();
 /// A call with a larger buffer takes the slow path.
 const OUTPUT_LIMIT: u64 = 256 << 10;
@@ -72,11 +78,12 @@ pub fn add_routines(routines: &mut Routines) -> Result<()> {
     })?;
     routines.add(FAST_RDTSC, |a| read_clock(a, &RDTSC))?;
     routines.add(FAST_RDTSCP, |a| read_clock(a, &RDTSCP))?;
+    super::trap_routine::add_trap_routines(routines)?;
     routines.add(FAST_PATH, dispatch)
 }
 
 /// Saves the registers of [`SLOTS`] and the flags. Goes to `decline` if the buffer is full.
-fn enter(a: &mut CodeAssembler, decline: CodeLabel) -> Assembled {
+pub fn enter(a: &mut CodeAssembler, decline: CodeLabel) -> Assembled {
     for (slot, register) in SLOTS.into_iter().zip(SAVED) {
         a.mov(qword_ptr(slot), register)?;
     }
@@ -87,7 +94,7 @@ fn enter(a: &mut CodeAssembler, decline: CodeLabel) -> Assembled {
     a.ja(decline)
 }
 
-fn leave_to_supervisor(a: &mut CodeAssembler) -> Assembled {
+pub fn leave_to_supervisor(a: &mut CodeAssembler) -> Assembled {
     restore_flags_and_stack(a)?;
     a.mov(rax, qword_ptr(SAVED_RAX))?;
     a.mov(r11, qword_ptr(SAVED_R11))?;
@@ -114,7 +121,21 @@ fn read_clock(a: &mut CodeAssembler, instruction: &[u8]) -> Assembled {
     leave_to_supervisor(a)
 }
 
-/// An argument, in the record.
+fn offset_in_record(register: AsmRegister64) -> usize {
+    WORD * SAVED.iter().take_while(|&&other| other != register).count()
+}
+
+/// The program's value of a register, in the record.
+pub fn saved(register: AsmRegister64) -> AsmMemoryOperand {
+    r11 + offset_in_record(register)
+}
+
+/// Where a record has a place among the registers that a [permit](crate::permit) sees.
+pub fn place_in_record(place: usize) -> usize {
+    offset_in_record([rdi, rsi, rdx, rcx, r8, r9, rsp][place / WORD]) + place % WORD
+}
+
+/// A syscall's argument, in the record.
 fn argument(arg: Arg) -> AsmMemoryOperand {
     r11 + WORD * (SLOTS.len() + arg)
 }
@@ -157,7 +178,7 @@ fn dispatch(a: &mut CodeAssembler) -> Assembled {
     finish(a)
 }
 
-fn restore_flags_and_stack(a: &mut CodeAssembler) -> Assembled {
+pub fn restore_flags_and_stack(a: &mut CodeAssembler) -> Assembled {
     a.mov(esp, SAVED_FLAGS as u32)?;
     a.popfq()?;
     a.mov(rsp, qword_ptr(SAVED_RSP))
@@ -247,7 +268,7 @@ fn check_truncation(a: &mut CodeAssembler, path: Arg, flags: Arg, to: &Labels) -
         a.mov(rsi, rdi)?;
         a.mov(edi, libc::AT_FDCWD)?;
     }
-    a.mov(edx, OPENED_STAT as u32)?;
+    a.mov(edx, OWN_OUTPUT as u32)?;
     a.xor(r10d, r10d)?;
     a.mov(eax, libc::SYS_newfstatat as u32)?;
     a.call(UNTRACED)?;
@@ -262,9 +283,9 @@ fn check_truncation(a: &mut CodeAssembler, path: Arg, flags: Arg, to: &Labels) -
     a.set_label(&mut passed)
 }
 
-/// Sets the zero flag if the file in [`OPENED_STAT`] may stay on the fast path.
+/// Sets the zero flag if the file in [`OWN_OUTPUT`] may stay on the fast path.
 fn compare_with_inode_filter(a: &mut CodeAssembler) -> Assembled {
-    a.mov(ecx, dword_ptr(OPENED_STAT + offset_of!(libc::stat, st_ino) as u64))?;
+    a.mov(ecx, dword_ptr(OWN_OUTPUT + offset_of!(libc::stat, st_ino) as u64))?;
     a.and(ecx, INODE_FILTER_BYTES as u32 - 1)?;
     a.cmp(byte_ptr(rcx + INODE_FILTER as i32), i32::from(FAST))
 }
@@ -272,7 +293,7 @@ fn compare_with_inode_filter(a: &mut CodeAssembler) -> Assembled {
 /// Keeps the new descriptor in `rax` slow, by going to `finish`, if it can write something that the recorder must see:
 /// anything but a regular file, a file in `/proc`, or a file in the inode filter.
 fn check_writable_file(a: &mut CodeAssembler, flags: Arg, to: &Labels) -> Assembled {
-    let field = |offset: usize| OPENED_STAT + offset as u64;
+    let field = |offset: usize| OWN_OUTPUT + offset as u64;
     let mut is_unfiltered = a.create_label();
     let mut passed = a.create_label();
     a.test(dword_ptr(argument(flags)), libc::O_ACCMODE | libc::O_TRUNC)?;
@@ -281,7 +302,7 @@ fn check_writable_file(a: &mut CodeAssembler, flags: Arg, to: &Labels) -> Assemb
         a.push(register)?;
     }
     a.mov(edi, eax)?;
-    a.mov(esi, OPENED_STAT as u32)?;
+    a.mov(esi, OWN_OUTPUT as u32)?;
     a.mov(eax, libc::SYS_fstat as u32)?;
     a.call(UNTRACED)?;
     a.test(rax, rax)?;
@@ -338,7 +359,7 @@ fn call_and_start_record(a: &mut CodeAssembler, to: &Labels) -> Assembled {
 
 /// Begins a record, with the registers, the pc and the budget. Afterwards `r11` points to the record, and `rdi` to its
 /// end.
-fn start_record(a: &mut CodeAssembler) -> Assembled {
+pub fn start_record(a: &mut CodeAssembler) -> Assembled {
     a.mov(r11, qword_ptr(BUFFER_USED))?;
     a.add(r11, BUFFER as i32)?;
     let others = [
@@ -353,10 +374,11 @@ fn start_record(a: &mut CodeAssembler) -> Assembled {
     for (place, register) in SAVED.into_iter().enumerate().skip(SLOTS.len()) {
         a.mov(qword_ptr(r11 + WORD * place), register)?;
     }
+    a.mov(qword_ptr(r11 + offset_of!(Record, trap)), NO_TRAP as i32)?;
     a.lea(rdi, qword_ptr(r11 + size_of::<Record>()))
 }
 
-fn end_record(a: &mut CodeAssembler) -> Assembled {
+pub fn end_record(a: &mut CodeAssembler) -> Assembled {
     a.sub(rdi, BUFFER as i32)?;
     a.mov(qword_ptr(r11 + offset_of!(Record, end)), rdi)?;
     a.mov(qword_ptr(BUFFER_USED), rdi)

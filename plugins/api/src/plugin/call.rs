@@ -10,6 +10,7 @@ use zerocopy::IntoBytes;
 
 use super::error::BadPointer;
 use super::host::Host;
+use super::pattern::{NUMBER_BYTES, Pattern, Place, STACK};
 
 /// The longest string that is read from the program.
 const STRING_LIMIT: usize = 1 << 30;
@@ -26,12 +27,25 @@ pub struct Call<'a> {
     registers: [u64; 6],
     used: usize,
     stack: u64,
+    /// The bytes of the stack that arguments have been taken from.
+    stack_bytes: usize,
+    /// A bit for each of the first 32-bit numbers of the [seen bytes](Pattern) that an argument has been taken from.
+    taken: u128,
+    last_place: Place,
 }
 
 impl<'a> Call<'a> {
     /// `stack` is the stack pointer at the function's first instruction.
     pub fn new(host: &'a mut dyn Host, registers: [u64; 6], stack: HostAddr) -> Self {
-        Self { host, registers, used: 0, stack: stack.0 + 8 }
+        Self {
+            host,
+            registers,
+            used: 0,
+            stack: stack.0 + WORD as u64,
+            stack_bytes: 0,
+            taken: 0,
+            last_place: Place(0),
+        }
     }
 
     pub fn argument<T: Argument>(&mut self) -> Result<T, BadPointer> {
@@ -59,12 +73,37 @@ impl<'a> Call<'a> {
         let words = T::BYTES.div_ceil(WORD);
         if words <= MOST_REGISTERS_OF_ONE && self.used + words <= self.registers.len() {
             let value = T::from_bytes(&self.registers[self.used..].as_bytes()[..T::BYTES]);
+            self.note_taken(Place(WORD * self.used), T::BYTES);
             self.used += words;
             return Ok(value);
         }
-        let value = self.get(self.stack)?;
-        self.stack += (WORD * words) as u64;
+        let value = self.get(self.stack + self.stack_bytes as u64)?;
+        // The return address comes first.
+        self.note_taken(STACK.plus(WORD + self.stack_bytes), T::BYTES);
+        self.stack_bytes += WORD * words;
         Ok(value)
+    }
+
+    fn note_taken(&mut self, place: Place, len: usize) {
+        self.last_place = place;
+        for number in place.0 / NUMBER_BYTES..(place.0 + len).div_ceil(NUMBER_BYTES) {
+            self.taken |= 1u128.unbounded_shl(number as u32);
+        }
+    }
+
+    /// The next argument, with its place for a [`Pattern`].
+    pub fn placed<T: Argument>(&mut self) -> Result<(T, Place), BadPointer> {
+        let value = self.argument()?;
+        Ok((value, self.last_place))
+    }
+
+    /// The pattern of the calls that have the same arguments as have been taken from this one.
+    pub fn pattern(&self) -> Pattern {
+        let mut pattern = Pattern::any(self.stack_bytes);
+        for number in (0..u128::BITS as usize).filter(|number| self.taken >> number & 1 != 0) {
+            pattern.keep(Place(number * NUMBER_BYTES), NUMBER_BYTES);
+        }
+        pattern
     }
 
     pub fn get<T: Plain>(&self, at: u64) -> Result<T, BadPointer> {

@@ -4,6 +4,7 @@ use rewarp_schema::{DeviceAddr, HostAddr, OperationId};
 
 use super::error::Fatal;
 use super::host::Host;
+use super::pattern::Deferral;
 use crate::DeviceMemory;
 
 /// A device, as the recorder drives it between calls.
@@ -20,6 +21,14 @@ pub trait DeviceControl {
     fn resume(&mut self, _host: &mut dyn Host) -> Result<(), Fatal> {
         Ok(())
     }
+
+    /// Whether the program may now defer the calls that it has permits for, and on which conditions.
+    fn deferral(&self) -> Option<Deferral> {
+        None
+    }
+
+    /// The last of some deferred calls has been made, so their work must not wait for any more.
+    fn end_of_deferred(&mut self) {}
 
     fn bytes_in_use(&self) -> u64 {
         0

@@ -9,6 +9,7 @@ use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
 
 use super::error::{BadPointer, Fatal};
 use super::observer::Observer;
+use super::pattern::Pattern;
 
 /// The calling process, stopped.
 pub trait Host {
@@ -54,6 +55,16 @@ pub trait Host {
     /// before it has begun, so that the program can take a signal. The call then returns to the program only after
     /// [`DeviceControl::resume`].
     fn pausable(&mut self, work: &mut dyn FnMut(&AtomicBool)) -> bool;
+    /// Lets this thread defer the later calls of the present function that fit `pattern`. They must be sure to end as
+    /// this one does, which is by returning 0 or by [`super::Reply::Proceed`] with the same arguments, and must write
+    /// nothing to the program.
+    fn permit(&mut self, _pattern: Pattern) {}
+    /// Withdraws all of the process's permits, since one of those calls might now end otherwise.
+    fn withdraw_permits(&mut self) {}
+    /// Whether the program has gone on since this call. Only what its pattern copies then reads as it was at the call.
+    fn is_deferred(&self) -> bool {
+        false
+    }
     fn trace(&mut self) -> &mut TraceWriter;
     /// The live debugger, if one has this process.
     fn observer(&mut self) -> Option<&mut dyn Observer> {

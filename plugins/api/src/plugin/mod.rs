@@ -9,6 +9,7 @@ mod error;
 mod host;
 mod job;
 mod observer;
+mod pattern;
 mod rules;
 
 use std::ffi::OsString;
@@ -19,6 +20,7 @@ pub use error::{BadPointer, Fatal};
 pub use host::Host;
 pub use job::KernelJob;
 pub use observer::{Finished, Observer};
+pub use pattern::{Deferral, Followed, Pattern, Place, Rule};
 use regex_lite::Regex;
 use rewarp_schema::{OperationId, Tid};
 pub use rules::{Failure, MemoryRules, Role};

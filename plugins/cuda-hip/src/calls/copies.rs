@@ -49,7 +49,10 @@ enum Progress {
 
 calls! { c;
     Context cudaMemcpy(to: u64, from: u64, len: u64, kind: u32) => c.copy(bytes(to, from, len, kind), Sync);
-    Context cudaMemcpyAsync(to: u64, from: u64, len: u64, kind: u32, stream: u64) => c.copy(bytes(to, from, len, kind), Async(stream));
+    Context cudaMemcpyAsync(to: u64, from: u64, len: u64, kind: u32, stream: u64) => {
+        c.copy(bytes(to, from, len, kind), Async(stream))?;
+        c.permit_transfer(&[to, from])
+    };
     Context cuMemcpy(to: u64, from: u64, len: u64) => c.copy(bytes(to, from, len, ANY), Sync);
     Context cuMemcpyAsync(to: u64, from: u64, len: u64, stream: u64) => c.copy(bytes(to, from, len, ANY), Async(stream));
     Context cuMemcpyHtoD(to: u64, from: u64, len: u64) => c.copy(bytes(to, from, len, TO_DEVICE), Sync);
@@ -57,7 +60,10 @@ calls! { c;
     Context cuMemcpyDtoH(to: u64, from: u64, len: u64) => c.copy(bytes(to, from, len, TO_HOST), Sync);
     Context cuMemcpyDtoHAsync(to: u64, from: u64, len: u64, stream: u64) => c.copy(bytes(to, from, len, TO_HOST), Async(stream));
     Context cuMemcpyDtoD(to: u64, from: u64, len: u64) => c.copy(bytes(to, from, len, ON_DEVICE), Sync);
-    Context cuMemcpyDtoDAsync(to: u64, from: u64, len: u64, stream: u64) => c.copy(bytes(to, from, len, ON_DEVICE), Async(stream));
+    Context cuMemcpyDtoDAsync(to: u64, from: u64, len: u64, stream: u64) => {
+        c.copy(bytes(to, from, len, ON_DEVICE), Async(stream))?;
+        c.permit_transfer(&[to, from])
+    };
     Context cudaMemcpyBatchAsync | cuMemcpyBatchAsync(targets: u64, sources: u64, sizes: u64, count: u64) =>
         c.copy_batch(targets, sources, sizes, count);
 

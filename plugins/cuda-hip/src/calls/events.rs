@@ -22,17 +22,31 @@ pub struct Event {
     pub recorded: Option<OperationId>,
     /// The place in a capture at which it was last recorded.
     pub captured: Option<Capture>,
+    /// How often it has been recorded or waited for.
+    pub uses: u32,
+}
+
+impl Event {
+    pub fn may_have_permit(&self) -> bool {
+        self.uses > 2
+    }
 }
 
 calls! { c;
     Context cudaEventCreate(out: Out<u64>) => c.create_event(out, 0);
     Context cudaEventCreateWithFlags | cuEventCreate(out: Out<u64>, flags: u32) => c.create_event(out, flags);
-    Context cudaEventDestroy | cuEventDestroy(event: u64) =>
-        ensure(c.state.events.remove(&event).is_some(), Code::InvalidResourceHandle);
+    Context cudaEventDestroy | cuEventDestroy(event: u64) => {
+        if c.state.events.remove(&event).ok_or(Code::InvalidResourceHandle)?.may_have_permit() {
+            c.withdraw_permits();
+        }
+    };
     Context cudaEventRecord | cuEventRecord(event: u64, stream: u64) => c.record(event, stream, 0);
     Context cudaEventRecordWithFlags | cuEventRecordWithFlags(event: u64, stream: u64, flags: u32) =>
         c.record(event, stream, flags);
-    Context cudaStreamWaitEvent | cuStreamWaitEvent(stream: u64, event: u64, flags: u32) => c.wait_event(stream, event, flags);
+    Context cudaStreamWaitEvent | cuStreamWaitEvent(stream: u64, event: u64, flags: u32) => {
+        c.wait_event(stream, event, flags)?;
+        c.permit_for_event(event)
+    };
     Context cudaEventSynchronize | cuEventSynchronize(event: u64) => {
         let work = c.event_work(event)?;
         c.finish_after(work)
@@ -81,7 +95,10 @@ impl Cx<'_, '_> {
 
     fn record(&mut self, event: u64, stream: u64, flags: u32) -> Result {
         let awaited = self.begin_recording(event, stream, flags)?;
-        awaited.map_or(Ok(()), |operation| self.finish_after(vec![operation]))
+        match awaited {
+            Some(operation) => self.finish_after(vec![operation]),
+            None => self.permit_for_event(event),
+        }
     }
 
     /// Returns what the call must wait for at its end, since other processes take it to be complete: see `ipc.rs`.

@@ -12,12 +12,17 @@ use crate::structures::copies::PitchedPtr;
 
 calls! { c;
     Context cudaMemset | cuMemsetD8(to: u64, value: u8, len: u64) => c.fill(row(to, len), &[value], Sync);
-    Context cudaMemsetAsync | cuMemsetD8Async(to: u64, value: u8, len: u64, stream: u64) =>
-        c.fill(row(to, len), &[value], Async(stream));
+    Context cudaMemsetAsync | cuMemsetD8Async(to: u64, value: u8, len: u64, stream: u64) => {
+        c.fill(row(to, len), &[value], Async(stream))?;
+        c.permit_transfer(&[to])
+    };
     Context cuMemsetD16(to: u64, value: u16, count: u64) => c.fill(row(to, count), &value.to_le_bytes(), Sync);
     Context cuMemsetD16Async(to: u64, value: u16, count: u64, stream: u64) => c.fill(row(to, count), &value.to_le_bytes(), Async(stream));
     Context cuMemsetD32(to: u64, value: u32, count: u64) => c.fill(row(to, count), &value.to_le_bytes(), Sync);
-    Context cuMemsetD32Async(to: u64, value: u32, count: u64, stream: u64) => c.fill(row(to, count), &value.to_le_bytes(), Async(stream));
+    Context cuMemsetD32Async(to: u64, value: u32, count: u64, stream: u64) => {
+        c.fill(row(to, count), &value.to_le_bytes(), Async(stream))?;
+        c.permit_transfer(&[to])
+    };
     Context cudaMemset2D | cuMemsetD2D8(to: u64, pitch: u64, value: u8, width: u64, rows: u64) =>
         c.fill(plane(to, pitch, width, rows), &[value], Sync);
     Context cudaMemset2DAsync | cuMemsetD2D8Async(to: u64, pitch: u64, value: u8, width: u64, rows: u64, stream: u64) =>

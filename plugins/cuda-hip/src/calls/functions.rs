@@ -158,6 +158,10 @@ impl Cx<'_, '_> {
 
     fn set_function_attribute(&mut self, function: u64, attribute: u32, value: i32) -> Result {
         let (module, kernel) = self.function(function)?;
+        // Some libraries set the same value before each launch.
+        if self.state.last_attributes.insert((module, kernel.name.clone(), attribute), value) != Some(value) {
+            self.withdraw_permits();
+        }
         if self.is_on_gpu() && self.state.dialect.binding.sets_function_attributes {
             self.state.answers.forget(module, &kernel.name);
             let kernel = KernelName { module, name: kernel.name };

@@ -7,12 +7,12 @@ use rewarp_api::isa::{Kernel, Launch};
 use rewarp_api::plugin::{KernelJob, Out};
 use rewarp_device::Job;
 use rewarp_schema::Dim3;
-use rewarp_symbols::demangle;
 
 use super::limits::cluster_in;
+use super::permits::{LaunchPlaces, three_from};
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure_same_device, unsupported};
-use crate::structures::launches::{DriverLaunchConfig, LaunchAttribute, LaunchConfig, dim3};
+use crate::structures::launches::{LaunchAttribute, dim3};
 use crate::vendor::protocol::NativeLaunch;
 
 /// The keys in a launch's list of options.
@@ -74,10 +74,7 @@ calls! { c;
     #[Launch] Context cudaLaunchCooperativeKernel() => c.runtime_launch(true);
     #[Launch] Context cuLaunchKernel() => c.driver_launch(false);
     #[Launch] Context cuLaunchCooperativeKernel() => c.driver_launch(true);
-    #[Launch] Context cudaLaunchKernelExC(config: u64, function: u64, parameters: u64) =>
-        c.extended_launch(c.call.get(config)?, function, parameters, 0);
-    #[Launch] Context cuLaunchKernelEx(config: u64, function: u64, parameters: u64, extra: u64) =>
-        c.extended_launch(c.call.get::<DriverLaunchConfig>(config)?.into(), function, parameters, extra);
+    #[Launch] Context cudaLaunchKernelExC | cuLaunchKernelEx() => c.extended_launch();
 }
 
 /// Refuses a launch attribute that would change a result, and that rewarp does not implement.
@@ -108,51 +105,57 @@ pub fn check_launch_attribute(attribute: &LaunchAttribute) -> Result {
 
 impl Cx<'_, '_> {
     fn runtime_launch(&mut self, is_cooperative: bool) -> Result {
-        let request = Request {
-            function: self.call.argument()?,
-            grid: self.call.argument()?,
-            block: self.call.argument()?,
-            parameters: self.call.argument()?,
-            shared_bytes: self.call.argument()?,
-            extra: 0,
-            is_cooperative,
-        };
+        let function = self.call.argument()?;
+        let (grid, grid_place) = self.call.placed()?;
+        let block = self.call.argument()?;
+        let (parameters, parameters_place) = self.call.placed()?;
+        let shared_bytes = self.call.argument()?;
         let stream = self.call.argument()?;
-        self.launch(&request, stream)
+        let request = Request { function, grid, block, shared_bytes, parameters, extra: 0, is_cooperative };
+        let job = self.job_for_stream(&request, stream)?;
+        if self.can_permit() {
+            let places = LaunchPlaces { grid: three_from(grid_place), parameters: parameters_place };
+            self.permit_launches(self.call.pattern(), places, &request, &job)?;
+        }
+        self.enqueue_launch(job, stream)
     }
 
     fn driver_launch(&mut self, is_cooperative: bool) -> Result {
         let function = self.call.argument()?;
-        let grid = self.three_arguments()?;
+        let (x, x_place) = self.call.placed()?;
+        let (y, y_place) = self.call.placed()?;
+        let (z, z_place) = self.call.placed()?;
         let block = self.three_arguments()?;
         let shared_bytes = self.call.argument::<u32>()?.into();
         let stream = self.call.argument()?;
-        let parameters = self.call.argument()?;
+        let (parameters, parameters_place) = self.call.placed()?;
         let extra = if is_cooperative { 0 } else { self.call.argument()? };
-        self.launch(
-            &Request { function, grid, block, shared_bytes, parameters, extra, is_cooperative },
-            stream,
-        )
+        let grid = Dim3 { x, y, z };
+        let request = Request { function, grid, block, shared_bytes, parameters, extra, is_cooperative };
+        let job = self.job_for_stream(&request, stream)?;
+        if self.can_permit() {
+            let places = LaunchPlaces { grid: [x_place, y_place, z_place], parameters: parameters_place };
+            self.permit_launches(self.call.pattern(), places, &request, &job)?;
+        }
+        self.enqueue_launch(job, stream)
     }
 
     pub fn three_arguments(&mut self) -> Result<Dim3> {
         Ok(Dim3 { x: self.call.argument()?, y: self.call.argument()?, z: self.call.argument()? })
     }
 
-    fn extended_launch(
-        &mut self,
-        config: LaunchConfig,
-        function: u64,
-        parameters: u64,
-        extra: u64,
-    ) -> Result {
+    fn extended_launch(&mut self) -> Result {
+        let (config, config_place) = self.call.placed()?;
+        let function = self.call.argument()?;
+        let (parameters, parameters_place) = self.call.placed()?;
+        let extra = if self.driver { self.call.argument()? } else { 0 };
+        let config = self.launch_config(config)?;
+        let attributes = self.call.array(config.attributes, config.attribute_count.into())?;
         let mut is_cooperative = false;
         let mut cluster = None;
-        for attribute in
-            self.call.array::<LaunchAttribute>(config.attributes, config.attribute_count.into())?
-        {
-            check_launch_attribute(&attribute)?;
-            cluster = cluster_in(&attribute).or(cluster);
+        for attribute in &attributes {
+            check_launch_attribute(attribute)?;
+            cluster = cluster_in(attribute).or(cluster);
             if attribute.id == launch_attribute::COOPERATIVE {
                 is_cooperative = attribute.value[0] != 0;
             }
@@ -170,12 +173,25 @@ impl Cx<'_, '_> {
         if let Job::Kernel(job) = &mut job {
             job.launch.cluster = self.checked_cluster(function, request.grid, cluster)?;
         }
-        self.confine_to_tensors(&job, config.stream)?;
-        self.enqueue_on(config.stream, job)
+        if self.can_permit() {
+            let mut pattern = self.call.pattern();
+            let grid = self.follow_configuration(&mut pattern, config_place, &attributes);
+            self.permit_launches(
+                pattern,
+                LaunchPlaces { grid, parameters: parameters_place },
+                &request,
+                &job,
+            )?;
+        }
+        self.enqueue_launch(job, config.stream)
     }
 
     pub fn launch(&mut self, request: &Request, stream: u64) -> Result {
         let job = self.job_for_stream(request, stream)?;
+        self.enqueue_launch(job, stream)
+    }
+
+    fn enqueue_launch(&mut self, job: Job, stream: u64) -> Result {
         self.confine_to_tensors(&job, stream)?;
         self.enqueue_on(stream, job)
     }
@@ -192,16 +208,13 @@ impl Cx<'_, '_> {
     }
 
     pub fn kernel_job(&mut self, request: &Request) -> Result<Job> {
-        let (module, kernel) = self.function(request.function)?;
-        self.check_sizes(request)?;
-        if self.is_on_gpu() && self.state.kernels.is_shared_from_another(request.function, self.ordinal()) {
-            return unsupported("for a kernel whose module has managed variables, on a second GPU,");
-        }
-        let names = &mut self.state.kernels.display_names;
-        let name = names.entry(kernel.name.clone()).or_insert_with(|| demangle(&kernel.name)).clone();
-        let mut arguments = self.arguments(request, &kernel)?;
+        let launchable = self.launchable(request.function)?;
+        let kernel = &launchable.kernel;
+        let name = launchable.display_name.clone();
+        self.check_sizes(request, &launchable)?;
+        let mut arguments = self.arguments(request, kernel)?;
         let mut parameter_starts = Vec::new();
-        if let Some(stepped) = self.device()?.0.module(module).stepped_parameters.get(&kernel.name) {
+        if let Some(stepped) = &launchable.stepped_parameters {
             let given = std::mem::take(&mut arguments);
             for (from, to) in kernel.parameters.iter().zip(stepped) {
                 arguments.resize(to.start, 0);
@@ -209,11 +222,10 @@ impl Cx<'_, '_> {
                 parameter_starts.push(to.start);
             }
         }
-        let uses_objects = self.may_use_textures(module, &kernel.name)?;
-        let needs_cpu = uses_objects && !self.state.dialect.binding.carries_textures;
+        let needs_cpu = launchable.uses_textures && !self.state.dialect.binding.carries_textures;
         let native = NativeLaunch {
             is_cooperative: request.is_cooperative,
-            may_use_surfaces: uses_objects,
+            may_use_surfaces: launchable.uses_textures,
             parameter_starts,
         }
         .to_bytes();
@@ -223,7 +235,7 @@ impl Cx<'_, '_> {
                 .warn(&format!("the kernel {name} uses textures, so it runs on the software device"));
         }
         let launch = Launch {
-            kernel: kernel.name,
+            kernel: kernel.name.clone(),
             grid: request.grid,
             block: request.block,
             dynamic_shared_bytes: request.shared_bytes as u32,
@@ -236,7 +248,7 @@ impl Cx<'_, '_> {
             device: self.ordinal(),
             native,
             needs_cpu,
-            ..KernelJob::new(module, name, launch)
+            ..KernelJob::new(launchable.module, name, launch)
         }))
     }
 

@@ -6,9 +6,8 @@ use rewarp_api::isa::Launch;
 use rewarp_api::plugin::Out;
 use rewarp_schema::{Dim3, ModuleId};
 
-use super::functions::attribute::{
-    ALLOWS_LARGE_CLUSTERS, MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS, REGISTERS, REQUIRED_CLUSTER_SIZE,
-};
+use super::functions::attribute::{ALLOWS_LARGE_CLUSTERS, REGISTERS};
+use super::launchable::Launchable;
 use super::launches::{Request, launch_attribute};
 use crate::context::Cx;
 use crate::error::{Code, Result, ensure_that};
@@ -63,7 +62,7 @@ pub fn cluster_in(attribute: &LaunchAttribute) -> Option<Dim3> {
 }
 
 impl Cx<'_, '_> {
-    pub fn check_sizes(&mut self, request: &Request) -> Result {
+    pub fn check_sizes(&mut self, request: &Request, launchable: &Launchable) -> Result {
         const DEVICE: &str = "the device's limit";
         const KERNEL: &str = "the kernel's limit";
         let &Request { function, grid, block, shared_bytes, .. } = request;
@@ -89,7 +88,7 @@ impl Cx<'_, '_> {
             DEVICE,
             self.limit(MAX_THREADS_PER_BLOCK),
         )?;
-        let most_threads = self.function_attribute(function, MAX_THREADS)? as u64;
+        let most_threads = launchable.most_threads;
         if block.count() > most_threads {
             at_most(
                 self.code_for_too_many_threads(function, most_threads)?,
@@ -99,13 +98,12 @@ impl Cx<'_, '_> {
                 most_threads,
             )?;
         }
-        let most_shared = self.function_attribute(function, MAX_DYNAMIC_SHARED_BYTES)? as u64;
         at_most(
             Code::InvalidValue,
             "the size of dynamic shared memory in bytes",
             shared_bytes,
             KERNEL,
-            most_shared,
+            launchable.most_dynamic_shared_bytes,
         )?;
         if request.is_cooperative {
             let resident = self.resident_blocks(function, block.count(), shared_bytes)?
@@ -136,22 +134,13 @@ impl Cx<'_, '_> {
         grid: Dim3,
         asked: Option<Dim3>,
     ) -> Result<Option<Dim3>> {
-        let mut set = [0; 3];
-        if self.limit(CLUSTER_LAUNCH) != 0 {
-            for (size, attribute) in set.iter_mut().zip(REQUIRED_CLUSTER_SIZE) {
-                *size = self.function_attribute(function, attribute)? as u32;
-            }
-        }
-        let cluster = match asked {
-            Some(cluster) => cluster,
-            None if set == [0; 3] => return Ok(None),
-            None => dim3(set.map(|size| size.max(1))),
-        };
+        let launchable = self.launchable(function)?;
+        let Some(cluster) = asked.or(launchable.cluster) else { return Ok(None) };
         if self.is_on_gpu() && self.limit(CLUSTER_LAUNCH) == 0 && cluster.count() == 1 {
             return Ok(None);
         }
         let code = Code::InvalidClusterSize;
-        if let Some(required) = self.function(function)?.1.clusters.size.map(dim3) {
+        if let Some(required) = launchable.kernel.clusters.size.map(dim3) {
             ensure_that(cluster == required, code, || {
                 format!("the kernel was compiled for clusters of {required}, and the launch has {cluster}")
             })?;
@@ -177,7 +166,7 @@ impl Cx<'_, '_> {
         Ok(own_limit.map_or(largest, |blocks| largest.min(blocks.into())))
     }
 
-    fn launch_config(&self, at: u64) -> Result<LaunchConfig> {
+    pub fn launch_config(&self, at: u64) -> Result<LaunchConfig> {
         Ok(if self.driver { self.call.get::<DriverLaunchConfig>(at)?.into() } else { self.call.get(at)? })
     }
 
