@@ -10,7 +10,11 @@ use rewarp_schema::Trace;
 pub fn open(path: &Path) -> Result<Arc<Trace>> {
     let trace = Trace::open(path)?;
     if trace.outcome().is_none() {
-        eprintln!("rewarp: {path:?} is incomplete, and is read up to where it was cut short");
+        warn_of_cut(path);
     }
     Ok(Arc::new(trace))
+}
+
+pub fn warn_of_cut(path: &Path) {
+    eprintln!("rewarp: {path:?} is incomplete, and is read up to where it was cut short");
 }

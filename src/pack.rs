@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rewarp_analysis::pack::{self, Request};
 use rewarp_schema::Trace;
 
@@ -59,15 +59,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let path = path.canonicalize().unwrap_or(path);
     let is_stdout = is_stdout(&path);
     let packing = args.target.write(|file| {
-        let folder = args.target.scratch_folder()?;
         let request = Request {
             launches: args.launch,
             events,
             keeps_secrets: args.keep_secrets,
             with_system: args.system,
             sources: rewarp_replayer::python_files_at_opening(&original)?,
-            scratch: tempfile::tempfile_in(&folder)
-                .with_context(|| format!("cannot make a scratch file in {folder:?}"))?,
+            scratch_folder: args.target.scratch_folder()?,
         };
         let packing = pack::prepare(&original, request)?;
         report::warn(&packing);

@@ -3,7 +3,6 @@
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use rewarp_analysis::pack;
 use rewarp_schema::Outcome;
 
 use crate::text::printable;
@@ -94,21 +93,9 @@ pub fn usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(if runs_program { REWARP_FAILED } else { ERROR })
 }
 
-/// Whether the error may come from the limit on a file's size.
+/// Whether the error comes from the limit on a file's size.
 fn is_too_large(error: &(dyn std::error::Error + 'static)) -> bool {
-    if let Some(error) = error.downcast_ref::<std::io::Error>() {
-        return error.kind() == ErrorKind::FileTooLarge;
-    }
-    match error.downcast_ref() {
-        Some(pack::Error::Log(inner)) => return is_too_large(inner),
-        Some(pack::Error::Trace(inner)) => return is_too_large(inner),
-        _ => {}
-    }
-    let of_trace = match error.downcast_ref() {
-        Some(rewarp_analysis::LogError::Trace(inner)) => Some(inner),
-        _ => error.downcast_ref(),
-    };
-    matches!(of_trace, Some(rewarp_schema::Error::Write(_)))
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::FileTooLarge)
 }
 
 pub fn failed(error: &anyhow::Error, status: u8) -> ExitCode {

@@ -6,7 +6,6 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use rewarp_analysis::timeline::Format;
-use rewarp_checker::Error;
 use rewarp_checker::timeline::{Drawing, draw};
 
 use crate::device::Recomputing;
@@ -38,25 +37,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Some("json") => Format::Perfetto,
         _ => bail!("-o must end in .json, for Perfetto, or in .html"),
     };
-    for path in &args.traces {
-        input::open(path)?;
-    }
     let drawing = Drawing {
         format,
         has_findings: !args.no_check,
         has_stacks: !args.no_stacks,
         describer: rewarp_replayer::launch_arguments,
+        is_cut_short: input::warn_of_cut,
         lacks_stacks: |why| {
             eprintln!("rewarp: the launches' stacks are unavailable: {}", printable(&why.to_string()))
         },
     };
     args.target.write(|file| {
         let mut out = BufWriter::new(file);
-        match draw(&args.traces, &drawing, &mut out) {
-            Ok(()) => Ok(out.flush()?),
-            Err(Error::Output(error)) => Err(error.into()),
-            Err(error) => Err(error.into()),
-        }
+        draw(&args.traces, &drawing, &mut out)?;
+        Ok(out.flush()?)
     })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -10,8 +10,8 @@ pub enum Error {
     Trace(#[from] rewarp_schema::Error),
     #[error(transparent)]
     Host(#[from] rewarp_host::Error),
-    #[error(transparent)]
-    Output(std::io::Error),
+    #[error("cannot write the timeline: {0}")]
+    Output(#[source] std::io::Error),
     #[error("no launch's kernel matches `{0}`; `rewarp info` lists the launches")]
     NoKernel(String),
     #[error(

@@ -17,6 +17,8 @@ pub struct Drawing {
     pub has_findings: bool,
     pub has_stacks: bool,
     pub describer: fn(&DeviceLog) -> Describer<'_>,
+    /// Is called with the path of each trace that is incomplete.
+    pub is_cut_short: fn(&Path),
     /// Is called with the error if the launches' stacks cannot be found.
     pub lacks_stacks: fn(&dyn std::error::Error),
 }
@@ -30,6 +32,9 @@ pub fn draw(traces: &[PathBuf], drawing: &Drawing, out: &mut dyn Write) -> Resul
     let mut job = JobCheck::default();
     for path in traces {
         let trace = Arc::new(Trace::open(path)?);
+        if trace.outcome().is_none() {
+            (drawing.is_cut_short)(path);
+        }
         survey.add(&trace);
         job.add(path, &trace, Report::default())?;
     }

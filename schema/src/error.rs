@@ -14,9 +14,9 @@ pub enum Error {
     #[error("cannot read the trace: {0}")]
     Read(io::Error),
     #[error("cannot write the trace: {0}")]
-    Write(io::Error),
+    Write(#[source] io::Error),
     #[error("cannot copy data to or from the trace: {0}")]
-    Copy(io::Error),
+    Copy(#[source] io::Error),
     #[error("{0:?} is not a rewarp trace; make one with `rewarp record`")]
     NotATrace(PathBuf),
     #[error("{0:?} was cut short before anything was recorded; record it or copy it again")]

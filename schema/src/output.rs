@@ -36,7 +36,7 @@ pub(crate) struct Output {
     pub sink: Mutex<Sink>,
     writer: OnceLock<Thread>,
     /// The error of the first failed write. Nothing more is appended after it, so that the file reads as cut short.
-    broken: OnceLock<String>,
+    broken: OnceLock<io::Error>,
     /// If set, this function is told of a failed write, and later items are dropped without an error.
     pub when_broken: OnceLock<fn(&io::Error)>,
 }
@@ -72,6 +72,10 @@ pub(crate) fn spawn_without_signals(
     let spawned = thread::Builder::new().name(name.into()).spawn(work);
     mask.thread_set_mask()?;
     spawned
+}
+
+fn copy_of(error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), error.to_string())
 }
 
 impl Output {
@@ -136,7 +140,7 @@ impl Output {
 
     pub fn ensure_whole(&self) -> Result<(), Error> {
         match self.broken.get() {
-            Some(cause) => Err(Error::Write(io::Error::other(cause.clone()))),
+            Some(cause) => Err(Error::Write(copy_of(cause))),
             None => Ok(()),
         }
     }
@@ -215,7 +219,7 @@ impl Output {
     }
 
     fn break_off(&self, cause: &io::Error) {
-        self.broken.get_or_init(|| cause.to_string());
+        self.broken.get_or_init(|| copy_of(cause));
         if let Some(report) = self.when_broken.get() {
             report(cause);
         }

@@ -13,8 +13,8 @@ pub enum Error {
     Trace(#[from] rewarp_schema::Error),
     #[error(transparent)]
     Host(#[from] rewarp_host::Error),
-    #[error("cannot use a scratch file: {0}")]
-    Scratch(std::io::Error),
+    #[error("cannot use a scratch file in {folder:?}: {source}")]
+    Scratch { folder: std::path::PathBuf, source: std::io::Error },
     #[error("launch {0} cannot be stored: {why}", why = LaunchRecord::NO_SNAPSHOTS)]
     NoSnapshots(LaunchIndex),
     /// The secrets cannot be overwritten. `reason` names them.

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::ops::{Range, RangeInclusive};
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use additions::Additions;
@@ -34,8 +34,8 @@ pub struct Request {
     pub with_system: bool,
     /// Further sources that the caller knows of.
     pub sources: BTreeSet<PathBuf>,
-    /// An empty file, which holds the shortened trace if a range has to be cut.
-    pub scratch: File,
+    /// Where a scratch file holds the shortened trace, if a range has to be cut.
+    pub scratch_folder: PathBuf,
 }
 
 /// All that goes into the packed trace.
@@ -77,11 +77,11 @@ pub fn prepare(original: &Arc<Trace>, request: Request) -> Result<Packing, Error
     }
 
     if let Some(events) = request.events {
-        trace = cut_into(&request.scratch, &trace, events)?;
+        trace = cut_into(&request.scratch_folder, &trace, events)?;
         opened = files_opened(&trace);
     } else if !unwanted.is_empty() && !trace.segments().is_empty() {
         // Keyframes may hold parts of secrets, which no search finds. A cut has only one, which replay makes.
-        trace = cut_into(&request.scratch, &trace, EventIndex(0)..EventIndex(u64::MAX))?;
+        trace = cut_into(&request.scratch_folder, &trace, EventIndex(0)..EventIndex(u64::MAX))?;
     }
     Ok(Packing { trace, additions, secrets, cover, opened, searcher, logs, launches: request.launches })
 }
@@ -139,7 +139,9 @@ fn files_opened(trace: &Arc<Trace>) -> Result<BTreeSet<PathBuf>, rewarp_host::Er
     Calls::start(trace.clone())?.files_opened()
 }
 
-fn cut_into(file: &File, trace: &Arc<Trace>, events: Range<EventIndex>) -> Result<Arc<Trace>, Error> {
-    cut(trace, events, file.try_clone().map_err(Error::Scratch)?)?;
+fn cut_into(folder: &Path, trace: &Arc<Trace>, events: Range<EventIndex>) -> Result<Arc<Trace>, Error> {
+    let failed = |source| Error::Scratch { folder: folder.to_owned(), source };
+    let file = tempfile::tempfile_in(folder).map_err(failed)?;
+    cut(trace, events, file.try_clone().map_err(failed)?)?;
     Ok(Arc::new(Trace::open(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())?))
 }
