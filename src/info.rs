@@ -47,7 +47,7 @@ fn add_operators(summary: &mut Summary, trace: &Arc<Trace>) {
     if summary.launches.listed().is_empty() {
         return;
     }
-    match rewarp_checker::launch_operators(trace) {
+    match rewarp_checker::launch_operators(trace, summary.launches.logs()) {
         Ok(operators) => summary.launches.operators = operators,
         Err(error) => {
             eprintln!("rewarp: the launches' operators are unavailable: {}", printable(&error.to_string()))

@@ -1,7 +1,7 @@
 //! `rewarp verify`: checks the file, replays the host and re-executes every launch, and prints how each compares with
 //! the recording.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use anyhow::Result;
 use rewarp_analysis::Unfinished;
 use rewarp_analysis::verify::{Launch, Report, verify};
 use rewarp_schema::Trace;
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
 use crate::device::Recomputing;
 use crate::progress;
@@ -39,32 +40,51 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })?;
     drop(bar);
     let verdict = Verdict::of(report.differs(), report.has_gaps());
-    let mut out = io::stdout().lock();
+    let mut out = BufWriter::new(io::stdout().lock());
     if args.json {
-        writeln!(out, "{:#}", as_json(&report, verdict))?;
+        serde_json::to_writer_pretty(&mut out, &Json::of(&report, verdict)).map_err(io::Error::from)?;
+        writeln!(out)?;
     } else {
         print(&mut out, &report)?;
     }
+    out.flush()?;
     Ok(args.leniency.status(verdict))
 }
 
-fn as_json(report: &Report, verdict: Verdict) -> Value {
-    let launch_as_json = |launch: &Launch| {
+#[derive(Serialize)]
+struct Json<'a> {
+    verdict: Verdict,
+    complete: bool,
+    unfinished: &'a Option<Unfinished>,
+    host: &'a str,
+    host_detail: Option<&'a str>,
+    #[serde(serialize_with = "serialize_launches")]
+    launches: &'a [Launch],
+}
+
+impl<'a> Json<'a> {
+    fn of(report: &'a Report, verdict: Verdict) -> Self {
+        Self {
+            verdict,
+            complete: report.unfinished != Some(Unfinished::CutShort),
+            unfinished: &report.unfinished,
+            host: report.host.name(),
+            host_detail: report.host.detail(),
+            launches: &report.launches,
+        }
+    }
+}
+
+/// Makes the JSON of one launch at a time, since there may be millions.
+fn serialize_launches<S: Serializer>(launches: &[Launch], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(launches.iter().map(|launch| {
         json!({
             "index": launch.index.0,
-            "kernel": launch.kernel,
+            "kernel": &*launch.kernel,
             "fidelity": launch.fidelity.name(),
             "detail": launch.fidelity.detail(),
         })
-    };
-    json!({
-        "verdict": verdict,
-        "complete": report.unfinished != Some(Unfinished::CutShort),
-        "unfinished": report.unfinished,
-        "host": report.host.name(),
-        "host_detail": report.host.detail(),
-        "launches": report.launches.iter().map(launch_as_json).collect::<Vec<_>>(),
-    })
+    }))
 }
 
 fn print(out: &mut impl Write, report: &Report) -> io::Result<()> {

@@ -1,7 +1,9 @@
 //! [`LaunchRecord`]: the summary of one launch that a device log keeps in memory.
 //!
-//! A long run has millions of launches. So the bulky part, its shape and arguments, stays packed until it is used.
+//! A long run has millions of launches. So the bulky part, its shape and arguments, stays packed until it is used,
+//! and launches share what they have in common, their [`LaunchKind`].
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
@@ -21,15 +23,8 @@ pub struct LaunchRecord {
     /// The call that asked for it, which may be an earlier one.
     pub submitted: EventIndex,
     pub tid: Tid,
-    pub module: ModuleId,
-    /// The kernel's demangled name, without parameters.
-    pub name: Arc<str>,
-    /// Its linkage name.
-    pub symbol: Arc<str>,
+    pub kind: Arc<LaunchKind>,
     pub launch: LazyLaunch,
-    pub end: LaunchEnd,
-    /// Why it faulted. Older traces do not say.
-    pub fault: Option<FaultCause>,
     pub steps: Option<Step>,
     /// Whether the trace holds device memory before and after it, or what recomputing that needs.
     pub snapshots: bool,
@@ -39,6 +34,53 @@ pub struct LaunchRecord {
     pub is_suspect: bool,
     /// Its index in [`crate::DeviceLog::records`].
     pub record: usize,
+}
+
+/// Which kernel a launch ran, and how it ended. A [`LaunchRecord`] has these fields as if they were its own.
+#[derive(Clone, Debug)]
+pub struct LaunchKind {
+    pub module: ModuleId,
+    /// The kernel's demangled name, without parameters.
+    pub name: Arc<str>,
+    /// Its linkage name.
+    pub symbol: Arc<str>,
+    pub end: LaunchEnd,
+    /// Why it faulted. Older traces do not say.
+    pub fault: Option<FaultCause>,
+}
+
+impl Deref for LaunchRecord {
+    type Target = LaunchKind;
+
+    fn deref(&self) -> &LaunchKind {
+        &self.kind
+    }
+}
+
+/// The latest kind of each kernel, by its module and its linkage name.
+#[derive(Default)]
+pub(crate) struct Kinds(HashMap<ModuleId, HashMap<Arc<str>, Arc<LaunchKind>>>);
+
+impl Kinds {
+    pub fn of(&mut self, run: &KernelRun) -> Arc<LaunchKind> {
+        let kernels = self.0.entry(run.module).or_default();
+        if let Some(known) = kernels.get(run.kernel.as_str())
+            && *known.name == run.name
+            && known.end == run.end
+            && known.fault == run.fault
+        {
+            return known.clone();
+        }
+        let kind = Arc::new(LaunchKind {
+            module: run.module,
+            name: run.name.as_str().into(),
+            symbol: run.kernel.as_str().into(),
+            end: run.end.clone(),
+            fault: run.fault,
+        });
+        kernels.insert(kind.symbol.clone(), kind.clone());
+        kind
+    }
 }
 
 impl LaunchRecord {

@@ -35,13 +35,13 @@ pub mod timeline;
 mod unfinished;
 pub mod verify;
 
-pub use caller::Caller;
+pub use caller::{Caller, Callers};
 pub use element::Element;
 pub use extract::extract;
 pub use fidelity::Fidelity;
 pub use given::{Extent, Given, Parts};
-pub use launch::LaunchRecord;
-pub use log::{DeviceLog, LogError, Write, Writer};
+pub use launch::{LaunchKind, LaunchRecord};
+pub use log::{Callbacks, Delayed, DeviceLog, LogError, Write, Writer};
 pub use modules::NoCode;
 pub use records::Records;
 pub use unfinished::Unfinished;

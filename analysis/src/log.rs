@@ -12,11 +12,11 @@ use rewarp_api::isa::Module;
 use rewarp_schema::device::{
     Action, DeviceInfo, ExchangeStage, Exchanged, ModuleRecord, Operation, Pages, Region, Snapshot, Work,
 };
-use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex, LaunchIndex, ModuleId, Pid, Trace};
+use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex, LaunchIndex, ModuleId, Pid, Tid, Trace};
 
 use crate::amend::Amended;
 use crate::history::History;
-use crate::launch::{LaunchRecord, LazyLaunch};
+use crate::launch::{Kinds, LaunchRecord, LazyLaunch};
 use crate::modules::{CodeCache, NoCode};
 use crate::own_ranks::OwnRanks;
 use crate::recompute::Recomputer;
@@ -66,6 +66,22 @@ pub enum Writer {
     Host,
 }
 
+/// Work that ran in a later call than its own.
+pub struct Delayed {
+    /// From the call that submitted it to the one in which it ran.
+    pub events: Range<EventIndex>,
+    /// Its record's index.
+    pub record: usize,
+}
+
+/// The program's host functions that have run in streams.
+#[derive(Default)]
+pub struct Callbacks {
+    pub threads: HashSet<Tid>,
+    /// The event at which the last one returned.
+    pub last_return: Option<EventIndex>,
+}
+
 /// What one process did on the device.
 pub struct DeviceLog {
     pub(crate) trace: Arc<Trace>,
@@ -75,11 +91,8 @@ pub struct DeviceLog {
     modules: Vec<ModuleRecord>,
     code: CodeCache,
     launches: Vec<LaunchRecord>,
-    /// For each piece of work that ran in a later call than its own, the event that submitted it and its record's
-    /// index.
-    delayed: Vec<(EventIndex, usize)>,
-    /// The kernels' names, which their launches share.
-    names: HashSet<Arc<str>>,
+    delayed: Vec<Delayed>,
+    callbacks: Callbacks,
     /// The GPU of each allocation that is not on the first.
     devices: HashMap<DeviceAddr, u32>,
     pub(crate) ranks: OwnRanks,
@@ -108,6 +121,7 @@ impl DeviceLog {
         let suspects: HashSet<_> = suspects.into_iter().flatten().collect();
         let store = Arc::new(records);
         let mut ranks = HashMap::<Pid, OwnRanks>::new();
+        let mut kinds = Kinds::default();
         for place in 0..store.len() {
             let record = store.get(place);
             if matches!(record.action, Action::Recomputed(_) | Action::Finished(_)) {
@@ -132,12 +146,8 @@ impl DeviceLog {
                     event: record.event,
                     submitted: *submitted,
                     tid: record.tid,
-                    module: run.module,
-                    name: log.shared_name(&run.name),
-                    symbol: log.shared_name(&run.kernel),
+                    kind: kinds.of(run),
                     launch: LazyLaunch::new(store.clone(), place),
-                    end: run.end.clone(),
-                    fault: run.fault,
                     steps: run.steps,
                     snapshots: log.stretches.around(index + 1).is_none_or(|it| it.broken_at > index),
                     is_stored: run.snapshots || log.added.contains_key(&index),
@@ -166,7 +176,7 @@ impl DeviceLog {
             code: CodeCache::default(),
             launches: Vec::new(),
             delayed: Vec::new(),
-            names: HashSet::new(),
+            callbacks: Callbacks::default(),
             devices: HashMap::new(),
             ranks: OwnRanks::default(),
             history,
@@ -180,23 +190,23 @@ impl DeviceLog {
     fn add(&mut self, place: usize, record: &DeviceRecord) {
         match &record.action {
             Action::Started(device) => self.device = Some(device.clone()),
-            Action::Ran(operation) if operation.submitted < record.event => {
-                self.delayed.push((operation.submitted, self.records.len()))
+            Action::Ran(operation) => {
+                if operation.submitted < record.event {
+                    self.delayed.push(Delayed {
+                        events: operation.submitted..record.event,
+                        record: self.records.len(),
+                    });
+                }
+                if operation.work == Work::Callback {
+                    self.callbacks.threads.insert(record.tid);
+                    self.callbacks.last_return = Some(record.event);
+                }
             }
             Action::Loaded(module) => self.modules.push(module.clone()),
             &Action::Allocated { start, device, .. } if device != 0 => _ = self.devices.insert(start, device),
             _ => {}
         }
-        self.records.include(place, &record.action);
-    }
-
-    fn shared_name(&mut self, name: &str) -> Arc<str> {
-        if let Some(known) = self.names.get(name) {
-            return known.clone();
-        }
-        let new = Arc::<str>::from(name);
-        self.names.insert(new.clone());
-        new
+        self.records.include(place, record);
     }
 
     /// Recomputation stops whenever `flag` is set.
@@ -239,8 +249,17 @@ impl DeviceLog {
 
     /// The last record of work that was submitted before the call `event`, and had not run by then.
     pub fn last_pending(&self, event: EventIndex) -> Option<usize> {
-        let &(_, record) = self.delayed.iter().rfind(|&&(submitted, _)| submitted < event)?;
+        let record = self.delayed.iter().rfind(|it| it.events.start < event)?.record;
         if record >= self.records_before(event) { Some(record) } else { None }
+    }
+
+    /// In the order of their records.
+    pub fn delayed(&self) -> &[Delayed] {
+        &self.delayed
+    }
+
+    pub fn callbacks(&self) -> &Callbacks {
+        &self.callbacks
     }
 
     pub fn modules(&self) -> &[ModuleRecord] {

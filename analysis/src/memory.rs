@@ -70,7 +70,7 @@ impl DeviceLog {
 
     /// How many records are of earlier calls.
     pub fn records_before(&self, event: EventIndex) -> usize {
-        self.records.partition_point(|record| record.event < event)
+        self.records.partition_point(|it| it < event)
     }
 
     /// The allocations after `count` records, with the pages that the trace stores. Those may be out of date.

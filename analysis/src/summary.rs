@@ -265,6 +265,10 @@ impl Launches {
         Self { logs, listed, operators: HashMap::new() }
     }
 
+    pub fn logs(&self) -> &[DeviceLog] {
+        &self.logs
+    }
+
     pub fn listed(&self) -> &[Listed] {
         &self.listed
     }

@@ -24,7 +24,7 @@ pub enum Host {
 
 pub struct Launch {
     pub index: LaunchIndex,
-    pub kernel: String,
+    pub kernel: Arc<str>,
     pub fidelity: Fidelity,
 }
 
@@ -78,7 +78,7 @@ pub fn verify(trace: &Arc<Trace>, progress: &mut dyn FnMut(u64, u64)) -> Result<
                 Some(same) if is_repeat => same.fidelity.clone(),
                 _ => re_execute(log, launch)?,
             };
-            launches.push(Launch { index: launch.index, kernel: launch.name.to_string(), fidelity });
+            launches.push(Launch { index: launch.index, kernel: launch.name.clone(), fidelity });
             previous = Some(launch);
         }
     }

@@ -6,10 +6,11 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use rewarp_analysis::DeviceLog;
-use rewarp_host::replay::{Goal, Machine, Mapping, Options, Stop};
-use rewarp_schema::{Blob, EventIndex, HostAddr, Trace};
+use rewarp_host::replay::{Goal, Machine, Mapping, Moment, Options, Stop};
+use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Trace};
 use rewarp_symbols::{Calls, Loaded, Scope, Symbols, Unwinding};
 
 use crate::error::Error;
@@ -17,6 +18,7 @@ use crate::finding::Frame;
 use crate::frames::{frame_of, read_file};
 
 const MAX_FRAMES: usize = 64;
+const MAX_KNOWN_STACKS: usize = 4096;
 const MAX_DEBUG_BYTES: u64 = 4 << 30;
 
 /// Where the current thread stands.
@@ -30,19 +32,30 @@ pub enum Stopped {
 /// One process's replay, with its symbols.
 pub struct Replay<'a> {
     pub machine: Machine,
-    trace: &'a Trace,
+    pub trace: &'a Trace,
     files: HashMap<PathBuf, Blob>,
     symbols: HashMap<PathBuf, Rc<Symbols>>,
+    /// The mappings of files, in order, and the moment at which they were listed.
+    mappings: Rc<[Mapping]>,
+    listed_at: Option<Moment>,
+    /// The native frames of stacks that have been seen, by their return addresses. A long run repeats a few.
+    known_stacks: HashMap<Vec<u64>, Vec<Frame>>,
 }
 
 impl<'a> Replay<'a> {
     pub fn start(log: &'a DeviceLog) -> Result<Self, Error> {
-        let options = Options { process: log.pid(), ..Options::default() };
+        Self::of_process(log.trace(), log.pid())
+    }
+
+    pub fn of_process(trace: &'a Arc<Trace>, process: Option<Pid>) -> Result<Self, Error> {
         Ok(Replay {
-            machine: Machine::start(log.trace().clone(), options)?,
-            trace: log.trace(),
-            files: rewarp_host::replay::files(log.trace())?.into_iter().collect(),
+            machine: Machine::start(trace.clone(), Options { process, ..Options::default() })?,
+            trace,
+            files: rewarp_host::replay::files(trace)?.into_iter().collect(),
             symbols: HashMap::new(),
+            mappings: Rc::default(),
+            listed_at: None,
+            known_stacks: HashMap::new(),
         })
     }
 
@@ -62,17 +75,40 @@ impl<'a> Replay<'a> {
         Ok(stop != Stop::End && self.machine.now().event == event)
     }
 
+    /// Like [`Replay::go_to`], but from the nearest keyframe if that lies ahead.
+    pub fn skip_to(&mut self, event: EventIndex) -> Result<bool, Error> {
+        self.machine.skip_towards(event)?;
+        self.go_to(event)
+    }
+
+    /// The process's mappings of files, in order.
+    pub fn mappings(&mut self) -> Rc<[Mapping]> {
+        let now = Some(self.machine.now());
+        if self.listed_at != now {
+            let mappings: Rc<[_]> =
+                self.machine.mappings().into_iter().filter(|it| it.path.is_some()).collect();
+            let is_code = |it: &&Mapping| it.prot & libc::PROT_EXEC != 0;
+            if mappings.iter().filter(is_code).ne(self.mappings.iter().filter(is_code)) {
+                self.known_stacks.clear();
+            }
+            self.mappings = mappings;
+            self.listed_at = now;
+        }
+        self.mappings.clone()
+    }
+
     /// Calls `look` with a view of the process's symbols and memory. Each file is parsed at its first use.
     pub fn with_calls<T>(&mut self, look: impl FnOnce(&mut Calls) -> T) -> T {
+        let mappings = self.mappings();
         let machine = &self.machine;
-        let mappings = machine.mappings();
         let parse = |path: &PathBuf| {
             let bytes = self.files.get(path).and_then(|blob| self.trace.read_blob(blob).ok());
             let read = |debug_file: &_| read_file(self.trace, debug_file, MAX_DEBUG_BYTES);
             Rc::new(Symbols::parse_host(path, &bytes.unwrap_or_default(), read))
         };
         let mut find = |pc: u64| {
-            let mapping = mappings.iter().find(|it| pc.wrapping_sub(it.start.0) < it.len)?;
+            let below = &mappings[..mappings.partition_point(|it| it.start.0 <= pc)];
+            let mapping = below.last().filter(|it| pc - it.start.0 < it.len)?;
             let symbols = self.symbols.entry(mapping.path.clone()?).or_insert_with_key(parse).clone();
             Loaded::mapped(symbols, mapping.offset.checked_add(pc - mapping.start.0)?, pc)
         };
@@ -134,14 +170,29 @@ impl<'a> Replay<'a> {
 
     pub fn backtrace(&mut self, stopped: Stopped) -> Vec<Frame> {
         let addresses = self.return_addresses(stopped, MAX_FRAMES);
-        let mappings = self.machine.mappings();
+        let mappings = self.mappings();
         let files = mappings.iter().filter_map(|it| Some((it.path.as_deref()?, it.start.0)));
         let registers = self.machine.general_registers(self.machine.current_thread());
         let thread_pointer = registers.map_or(0, |it| it.fs_base);
-        let scopes = self.with_calls(|calls| {
+        let (native, python) = self.with_calls(|calls| {
             let interpreter = calls.interpreter(files);
-            calls.frames_with_python(&addresses, interpreter.as_ref(), thread_pointer)
+            calls.split_at_python(&addresses, interpreter.as_ref(), thread_pointer)
         });
-        scopes.into_iter().map(frame_of).collect()
+        let mut frames = self.native_frames(native);
+        frames.extend(python.into_iter().map(frame_of));
+        frames
+    }
+
+    fn native_frames(&mut self, addresses: &[u64]) -> Vec<Frame> {
+        if let Some(frames) = self.known_stacks.get(addresses) {
+            return frames.clone();
+        }
+        let scopes = self.with_calls(|calls| calls.frames(addresses));
+        let frames: Vec<_> = scopes.into_iter().map(frame_of).collect();
+        if self.known_stacks.len() == MAX_KNOWN_STACKS {
+            self.known_stacks.clear();
+        }
+        self.known_stacks.insert(addresses.to_vec(), frames.clone());
+        frames
     }
 }

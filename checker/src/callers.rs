@@ -1,14 +1,14 @@
-//! Replays the host once, to get the backtraces of chosen calls of the runtime.
+//! Replays the host, to get the backtraces of chosen calls of the runtime.
 //!
 //! Findings, `rewarp info` and the timeline all use these to name the line and the PyTorch operator behind a launch.
 //! A launch of a backward pass has no line of the user's on its stack, so the replay also follows autograd's graph,
 //! to find the line of the forward pass that it belongs to.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use rewarp_analysis::DeviceLog;
 use rewarp_analysis::autograd::observe_call;
+use rewarp_analysis::{Callers, DeviceLog};
 use rewarp_host::replay::{Goal, Stop};
 use rewarp_schema::{EventIndex, HostAddr, LaunchIndex, Trace};
 use rewarp_symbols::{Graph, is_in_backward_pass, may_have_operators, operator};
@@ -17,6 +17,7 @@ use crate::backtrace::{Replay, Stopped};
 use crate::error::Error;
 use crate::finding::Frame;
 use crate::frames::frame_of;
+use crate::parts;
 
 /// The code that made one call of the runtime.
 #[derive(Clone, Default)]
@@ -27,97 +28,110 @@ pub struct Caller {
     pub forward: Option<Frame>,
 }
 
-pub fn callers(log: &DeviceLog, calls: BTreeSet<EventIndex>) -> Result<HashMap<EventIndex, Caller>, Error> {
-    let mut callers = HashMap::new();
-    visit(log, calls, &mut |call, caller| _ = callers.insert(call, caller))?;
-    Ok(callers)
+/// Whether to find [`Caller::forward`], which costs a stop at each of autograd's nodes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Forward {
+    Wanted,
+    Unwanted,
 }
 
-/// The caller of each call that has asked for a launch. Equal callers are shared, since a long run repeats a few.
-pub fn launch_callers(log: &DeviceLog) -> Result<HashMap<EventIndex, Arc<rewarp_analysis::Caller>>, Error> {
-    let mut callers = HashMap::new();
-    let mut distinct = HashSet::new();
+pub fn callers(
+    log: &DeviceLog,
+    calls: Vec<EventIndex>,
+    forward: Forward,
+) -> Result<HashMap<EventIndex, Caller>, Error> {
+    Ok(visit(log, calls, forward, |caller| caller)?.into_iter().collect())
+}
+
+/// The caller of each call that has asked for a launch.
+pub(crate) fn launch_callers(log: &DeviceLog, forward: Forward) -> Result<Callers, Error> {
+    let distinct = Mutex::new(HashSet::<Arc<_>>::new());
     let calls = log.launches().iter().map(|launch| launch.submitted).collect();
-    visit(log, calls, &mut |call, Caller { frames, forward }| {
+    let shared = |Caller { frames, forward }| {
         let caller = rewarp_analysis::Caller {
             operator: operator(frames.iter().map(|frame| frame.function.as_str())),
             frames: frames.iter().filter(|frame| frame.is_users()).map(Frame::to_string).collect(),
             forward: forward.as_ref().map(Frame::to_string),
         };
-        let caller = distinct.get(&caller).cloned().unwrap_or_else(|| Arc::new(caller));
+        let mut distinct = distinct.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = distinct.get(&caller) {
+            return known.clone();
+        }
+        let caller = Arc::new(caller);
         distinct.insert(caller.clone());
-        callers.insert(call, caller);
-    })?;
-    Ok(callers)
+        caller
+    };
+    Ok(Callers(visit(log, calls, forward, shared)?))
+}
+
+fn has_framework(trace: &Trace) -> Result<bool, Error> {
+    Ok(trace.files()?.iter().any(|file| may_have_operators(&file.path)))
 }
 
 /// The name of the framework's operator behind each launch that has one. The host is replayed only if the program has
 /// loaded such a framework.
-pub fn launch_operators(trace: &Arc<Trace>) -> Result<HashMap<LaunchIndex, Arc<str>>, Error> {
+pub fn launch_operators(trace: &Trace, logs: &[DeviceLog]) -> Result<HashMap<LaunchIndex, Arc<str>>, Error> {
     let mut operators = HashMap::new();
-    if !trace.files()?.iter().any(|file| may_have_operators(&file.path)) {
+    if !has_framework(trace)? {
         return Ok(operators);
     }
-    for log in &DeviceLog::open_all(trace)? {
-        let callers = launch_callers(log)?;
+    let mut names = HashMap::<String, Arc<str>>::new();
+    for log in logs {
+        let callers = launch_callers(log, Forward::Unwanted)?;
         for launch in log.launches() {
-            let operator = callers.get(&launch.submitted).and_then(|caller| caller.operator.as_deref());
-            operators.extend(operator.map(|name| (launch.index, name.into())));
+            if let Some(name) = callers.of(launch.submitted).and_then(|caller| caller.operator.clone()) {
+                let shared = names.entry(name).or_insert_with_key(|name| name.as_str().into());
+                operators.insert(launch.index, shared.clone());
+            }
         }
     }
     Ok(operators)
 }
 
-/// Replays to each of `calls` in order, and passes its caller to `each`.
-fn visit(
+/// Replays to each of `calls`. Returns what `keep` makes of their callers, in the order of the calls.
+fn visit<T: Send>(
     log: &DeviceLog,
-    mut calls: BTreeSet<EventIndex>,
-    each: &mut dyn FnMut(EventIndex, Caller),
-) -> Result<(), Error> {
+    mut calls: Vec<EventIndex>,
+    forward: Forward,
+    keep: impl Fn(Caller) -> T + Sync,
+) -> Result<Vec<(EventIndex, T)>, Error> {
     // The first event stands for all that happened before the trace's start.
-    calls.remove(&EventIndex(0));
-    let Some(&first) = calls.first() else { return Ok(()) };
-    if log.trace().event_count() == 0 {
-        return Ok(());
-    }
-    let mut host = Replay::start(log)?;
-    skip_to_segment_before(&mut host, first)?;
+    calls.retain(|&call| call != EventIndex(0));
+    calls.sort();
+    calls.dedup();
+    let trace = log.trace();
+    let follows_graph = forward == Forward::Wanted && !calls.is_empty() && has_framework(trace)?;
+    // A call of a backward pass may belong to a forward pass in the segment before.
+    let span = |&call: &EventIndex| {
+        if follows_graph { parts::previous_segment(trace, call)..call } else { call..call }
+    };
     // Autograd makes an operator's node after its launch, so no node is missed by starting at the first launch.
-    host.go_to(log.launches().first().map_or(first, |launch| first.min(launch.submitted)))?;
-    let mut graph = None;
-    for call in calls {
-        if graph.is_none() {
-            graph = find_graph(&mut host);
-        }
-        if let Some(graph) = &mut graph {
-            if skip_to_segment_before(&mut host, call)? {
-                graph.forget_nodes();
-            }
-            follow(graph, &mut host, call)?;
-        } else {
-            host.machine.skip_towards(call)?;
-        }
-        if host.go_to(call)? {
-            let frames = host.backtrace(Stopped::InCall);
-            let forward = graph.as_ref().and_then(|graph| forward_line(graph, &host, &frames));
-            each(call, Caller { frames, forward });
-        }
-    }
-    Ok(())
-}
+    let first_launch = log.launches().first().map(|launch| launch.submitted);
 
-/// Skips ahead to the segment before that of `call`. It stops one short because a call of a backward pass may belong
-/// to a forward pass there. Returns whether any of the run was skipped.
-fn skip_to_segment_before(host: &mut Replay<'_>, call: EventIndex) -> Result<bool, Error> {
-    let before = host.machine.now();
-    if let Some(own) = host.machine.latest_segment(|start| start.event <= call) {
-        host.machine.skip_towards(own.event)?;
-    }
-    Ok(host.machine.now() != before)
+    let found = parts::replay(log, &parts::split(trace, &calls, span), |host, calls, found| {
+        host.machine.skip_towards(span(&calls[0]).start)?;
+        host.go_to(first_launch.map_or(calls[0], |launch| launch.min(calls[0])))?;
+        let mut graph = None;
+        for &call in *calls {
+            if follows_graph && graph.is_none() {
+                graph = find_graph(host);
+            }
+            if let Some(graph) = &mut graph {
+                follow(graph, host, call)?;
+            }
+            if host.go_to(call)? {
+                let frames = host.backtrace(Stopped::InCall);
+                let forward = graph.as_ref().and_then(|graph| forward_line(graph, host, &frames));
+                found.push((call, keep(Caller { frames, forward })));
+            }
+        }
+        Ok(())
+    });
+    found.whole()
 }
 
 fn find_graph(host: &mut Replay<'_>) -> Option<Graph> {
-    let mappings = host.machine.mappings();
+    let mappings = host.mappings();
     let files = mappings.iter().filter_map(|it| Some((it.path.as_deref()?, it.start.0)));
     let autograd = host.with_calls(|calls| calls.autograd(files.clone()))?;
     Some(Graph::new(autograd, host.with_calls(|calls| calls.interpreter(files))?))

@@ -12,6 +12,7 @@ use rewarp_schema::{EventIndex, HostAddr};
 
 use crate::backtrace::Replay;
 use crate::error::Error;
+use crate::parts;
 
 pub type Word = [u8; 4];
 const CANARY: Word = [0xa5; _];
@@ -44,29 +45,55 @@ pub fn add_equal(words: &[Word], start: u64, wanted: Word, found: &mut Ranges) {
 
 /// For each of `all`, returns the words that the host is known not to write between its two events.
 pub fn unwritten(log: &DeviceLog, all: &[&Zeros]) -> Result<Vec<Ranges>, Error> {
-    let mut found = vec![Ranges::default(); all.len()];
-    let mut tasks = Vec::new();
-    for (index, zeros) in all.iter().enumerate().filter(|(_, zeros)| !zeros.events.is_empty()) {
-        tasks.push((zeros.events.start, Task::Plant, index));
-        tasks.push((zeros.events.end, Task::Look, index));
-    }
-    if tasks.is_empty() || log.trace().event_count() == 0 {
-        return Ok(found);
-    }
-    tasks.sort();
-    let mut host = Replay::start(log)?;
-    for (event, task, index) in tasks {
-        let bytes = &all[index].bytes;
-        let outcome = match task {
-            Task::Plant => plant(&mut host, event, bytes),
-            Task::Look => look(&mut host, event, bytes).map(|survivors| found[index] = survivors),
-        };
-        if let Err(error) = outcome {
+    let mut sorted: Vec<_> =
+        all.iter().copied().enumerate().filter(|(_, it)| !it.events.is_empty()).collect();
+    sorted.sort_by_key(|(_, zeros)| zeros.events.start);
+    let parts = parts::split(log.trace(), &sorted, |(_, zeros)| zeros.events.clone());
+    let gathered =
+        parts::replay(log, &parts, |host, part, found| search(host, part, found).map_err(Halt::Diverged));
+    match gathered.end {
+        Ok(()) => {}
+        Err(Halt::NoReplay(error)) => return Err(error),
+        Err(Halt::Diverged(error)) => {
             tracing::info!(%error, "the host depends on memory that it has not written, so no more is looked for");
-            break;
         }
     }
+    let mut found = vec![Ranges::default(); all.len()];
+    for (index, survivors) in gathered.found {
+        found[index] = survivors;
+    }
     Ok(found)
+}
+
+/// Why a search ends early.
+#[derive(Debug, thiserror::Error)]
+enum Halt {
+    #[error(transparent)]
+    NoReplay(#[from] Error),
+    #[error(transparent)]
+    Diverged(Error),
+}
+
+/// Adds to `found` the number of each of `part`, with its words that the host does not write.
+fn search(
+    host: &mut Replay<'_>,
+    part: &[(usize, &Zeros)],
+    found: &mut Vec<(usize, Ranges)>,
+) -> Result<(), Error> {
+    let mut tasks = Vec::new();
+    for &(index, zeros) in part {
+        tasks.push((zeros.events.start, Task::Plant, index, &zeros.bytes));
+        tasks.push((zeros.events.end, Task::Look, index, &zeros.bytes));
+    }
+    tasks.sort_by_key(|&(event, task, index, _)| (event, task, index));
+    host.machine.skip_towards(part[0].1.events.start)?;
+    for (event, task, index, bytes) in tasks {
+        match task {
+            Task::Plant => plant(host, event, bytes)?,
+            Task::Look => found.push((index, look(host, event, bytes)?)),
+        }
+    }
+    Ok(())
 }
 
 /// Cuts `bytes` into pieces that are small enough to copy. Each is an address and a length.

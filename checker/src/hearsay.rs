@@ -120,8 +120,7 @@ impl<'a> Hearsay<'a> {
             none => none.insert(Replay::start(self.log)?),
         };
         self.probes_left -= 1;
-        host.machine.skip_towards(since)?;
-        if !host.go_to(since)? {
+        if !host.skip_to(since)? {
             return Ok(None);
         }
         let Some(before) = writable_memory(host) else {

@@ -4,20 +4,20 @@
 //! can reach. While a window is open its bytes are watched, and a hit is a race. So is a syscall that reads or
 //! writes them. The exception is a string function that reads past its string (`strings.rs`).
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use rewarp_analysis::DeviceLog;
 use rewarp_api::check::{Kind, Ranges};
 use rewarp_host::replay::{Goal, Stop, Watch};
 use rewarp_schema::host::{Cause, Effect};
-use rewarp_schema::{EventIndex, HostAddr, Trace};
+use rewarp_schema::{EventIndex, HostAddr, Tid};
 
 use crate::backtrace::{Replay, Stopped};
-use crate::draft::{Draft, Drafts, Place};
+use crate::draft::{Draft, Place};
 use crate::error::Error;
 use crate::strings::Scan;
-use crate::windows::{Window, Windows};
+use crate::windows::Window;
 
 /// Each hit costs a stop, so after this many races between two events, nothing is watched until the next event.
 const MAX_RACES: usize = 200;
@@ -25,6 +25,8 @@ const MAX_RACES: usize = 200;
 const MAX_HARMLESS_HITS: usize = 20_000;
 /// How many frames identify a racing access. The caller is included, so that different calls of `memcpy` count apart.
 const IDENTIFYING_FRAMES: usize = 2;
+/// Among no more open windows than this, hidden ones are not looked for.
+const FEW_WINDOWS: usize = 8;
 
 /// Why races may be missing.
 #[derive(Debug, thiserror::Error)]
@@ -39,54 +41,68 @@ pub enum Gap {
     TooManyFrees(EventIndex),
 }
 
-pub fn find_races(log: &DeviceLog, windows: &Windows, drafts: &mut Drafts) -> Result<(), Gap> {
-    let mut waiting: Vec<_> =
-        windows.all.iter().filter(|window| window.events.start < window.last_event()).collect();
-    if waiting.is_empty() || log.trace().event_count() == 0 {
-        return Ok(());
-    }
-    waiting.sort_by_key(|window| std::cmp::Reverse(window.events.start));
-    let mut search = Search {
-        trace: log.trace(),
-        host: Replay::start(log)?,
-        windows,
-        waiting,
-        open: Vec::new(),
-        drafts,
-        racing: HashSet::new(),
-        scans: HashMap::new(),
-        gap: None,
-    };
-    while search.watch_one_event()? {}
-    search.gap.map_or(Ok(()), Err)
+/// What a search has come upon.
+pub enum Sighting {
+    /// `access` holds the return addresses that identify the host's access.
+    Race {
+        access: Vec<u64>,
+        draft: Box<Draft>,
+    },
+    TooManyHits(EventIndex),
 }
 
-struct Search<'a> {
-    trace: &'a Trace,
-    host: Replay<'a>,
-    windows: &'a Windows,
+/// Watches the host from just before the first of `events` to just before their end, and adds to `found`.
+pub fn find_races(
+    host: &mut Replay<'_>,
+    windows: &[Window],
+    callback_threads: &HashSet<Tid>,
+    events: &Range<EventIndex>,
+    found: &mut Vec<Sighting>,
+) -> Result<(), Error> {
+    let mut waiting: Vec<_> = windows.iter().filter(|window| window.is_open_in(events)).collect();
+    waiting.sort_by_key(|window| std::cmp::Reverse(window.events.start));
+    let mut search = Search {
+        host,
+        callback_threads,
+        first_event: events.start,
+        waiting,
+        open: Vec::new(),
+        unhidden: 0,
+        found,
+        racing: HashSet::new(),
+        scans: HashMap::new(),
+    };
+    while search.host.machine.now().event < events.end && search.watch_one_event()? {}
+    Ok(())
+}
+
+struct Search<'a, 'b> {
+    host: &'a mut Replay<'b>,
+    callback_threads: &'a HashSet<Tid>,
+    first_event: EventIndex,
     /// The windows that are yet to open, the next one last.
     waiting: Vec<&'a Window>,
     open: Vec<&'a Window>,
-    drafts: &'a mut Drafts,
+    /// How many were left open when those that later ones hide were last dropped.
+    unhidden: usize,
+    found: &'a mut Vec<Sighting>,
     /// The return addresses of each access that has been reported, so that none is reported twice.
     racing: HashSet<Vec<u64>>,
     /// For each instruction that has hit a watchpoint, whether it is a string function's vector load.
     scans: HashMap<HostAddr, Option<Scan>>,
-    gap: Option<Gap>,
 }
 
-impl<'a> Search<'a> {
+impl<'a> Search<'a, '_> {
     /// The open windows that the present thread must keep away from. Only one thread runs between two events.
     fn binding(&self) -> Vec<&'a Window> {
         let now = self.host.machine.now();
-        let thread = self.trace.event(now.event).map_or(self.host.machine.current_thread(), |it| it.tid);
-        self.open.iter().copied().filter(|window| self.windows.binds(window, thread, now)).collect()
+        let thread = self.host.trace.event(now.event).map_or(self.host.machine.current_thread(), |it| it.tid);
+        self.open.iter().copied().filter(|window| window.binds(thread, now, self.callback_threads)).collect()
     }
 
     /// If the event at which the host stands is a syscall, reports its accesses to the open windows.
     fn check_syscall(&mut self, index: EventIndex) -> Result<(), Error> {
-        let event = self.trace.event(index)?;
+        let event = self.host.trace.event(index)?;
         if !matches!(event.cause, Cause::Syscall(_)) || event.tid != self.host.machine.current_thread() {
             return Ok(());
         }
@@ -107,24 +123,46 @@ impl<'a> Search<'a> {
     fn watch_one_event(&mut self) -> Result<bool, Error> {
         if self.open.is_empty() {
             let Some(window) = self.waiting.last() else { return Ok(false) };
-            if !self.host.go_to(window.events.start)? {
+            // The search of the segment before may have ended past this one's start.
+            let start = window.events.start.max(self.first_event).max(self.host.machine.now().event);
+            if !self.host.skip_to(start)? {
                 return Ok(false);
             }
+            self.open_windows(start);
         }
         // What the runtime itself writes comes with the event, and is not watched.
         let event = self.host.machine.now().event;
-        if !self.open.is_empty() && event.0 < self.trace.event_count() {
+        if !self.open.is_empty() && event.0 < self.host.trace.event_count() {
             self.check_syscall(event)?;
         }
         if self.host.run(&Goal { single_step: true, ..Goal::default() })? == Stop::End {
             return Ok(false);
         }
         let next = self.host.machine.now().event.max(EventIndex(event.0 + 1));
-        while let Some(window) = self.waiting.pop_if(|window| window.events.start < next) {
+        self.open_windows(next);
+        self.watch_until(next)
+    }
+
+    /// Brings the open windows up to those that matter on the way to `event`.
+    fn open_windows(&mut self, event: EventIndex) {
+        while let Some(window) = self.waiting.pop_if(|window| window.events.start < event) {
             self.open.push(window);
         }
-        self.open.retain(|window| window.last_event() >= next);
-        self.watch_until(next)
+        self.open.retain(|window| window.last_event() >= event);
+        if self.open.len() > 2 * self.unhidden + FEW_WINDOWS {
+            let mut latest = HashMap::<_, &Window>::new();
+            self.open.reverse();
+            self.open.retain(|&window| match latest.entry((&window.bytes, window.by.used.writes)) {
+                Entry::Occupied(later) => !later.get().hides(window, event),
+                Entry::Vacant(place) => {
+                    place.insert(window);
+                    true
+                }
+            });
+            self.open.reverse();
+            self.unhidden = self.open.len();
+        }
+        self.unhidden = self.unhidden.min(self.open.len());
     }
 
     /// Runs to `event` while watching the open windows. Returns false if the process ends first.
@@ -151,7 +189,7 @@ impl<'a> Search<'a> {
                 self.report_hit(watch);
             }
             if harmless == MAX_HARMLESS_HITS {
-                self.gap.get_or_insert(Gap::TooManyHits(event));
+                self.found.push(Sighting::TooManyHits(event));
                 watches.clear();
             } else if races == MAX_RACES {
                 tracing::info!(
@@ -173,7 +211,8 @@ impl<'a> Search<'a> {
     }
 
     fn report_race(&mut self, window: &Window) {
-        if !self.racing.insert(self.host.return_addresses(Stopped::AfterAccess, IDENTIFYING_FRAMES)) {
+        let access = self.host.return_addresses(Stopped::AfterAccess, IDENTIFYING_FRAMES);
+        if !self.racing.insert(access.clone()) {
             return;
         }
         let position = self.host.machine.now().to_string();
@@ -184,7 +223,7 @@ impl<'a> Search<'a> {
         let faults = vec![place.remark(format!("the host {verb} it")), used.remark()];
         let mut draft = Draft::new(Kind::HostRace, message, faults);
         draft.mention_launch(&used.place, window.by.submitted);
-        self.drafts.add(draft);
+        self.found.push(Sighting::Race { access, draft: Box::new(draft) });
     }
 
     /// Whether the access just made was a string function's, of bytes in `watch` that are not its string's.

@@ -5,21 +5,12 @@
 use rangemap::RangeSet;
 use rewarp_analysis::DeviceLog;
 use rewarp_schema::EventIndex;
-use rewarp_schema::device::Action;
 
 pub struct Late(RangeSet<u64>);
 
 impl Late {
     pub fn of(log: &DeviceLog) -> Self {
-        let mut events = RangeSet::new();
-        for record in log.records().iter() {
-            if let Action::Ran(operation) = &record.action
-                && operation.submitted < record.event
-            {
-                events.insert(operation.submitted.0..record.event.0);
-            }
-        }
-        Self(events)
+        Self(log.delayed().iter().map(|work| work.events.start.0..work.events.end.0).collect())
     }
 
     pub fn has_work_at(&self, event: EventIndex) -> bool {

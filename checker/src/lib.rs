@@ -2,8 +2,8 @@
 //!
 //! One [pass](pass) over each process's device records re-executes its launches under the software device's checks,
 //! and compares what operations touched with the [order](order) that the program asked for. That gives
-//! [drafts](draft), which name instructions and events. A replay of the [host](host) adds its races and its
-//! backtraces. Lastly the drafts are [resolved](resolve) to source lines, and merged into findings.
+//! [drafts](draft), which name instructions and events. Replays of the [host](host), in [parts](parts), add its races
+//! and its backtraces. Lastly the drafts are [resolved](resolve) to source lines, and merged into findings.
 
 mod backtrace;
 mod boundary;
@@ -21,6 +21,7 @@ mod freed_parts;
 mod fresh;
 mod hearsay;
 mod host;
+mod host_races;
 mod job;
 mod late;
 mod launch;
@@ -29,6 +30,7 @@ mod loans;
 mod lockstep;
 mod options;
 mod order;
+mod parts;
 mod pass;
 mod provisos;
 mod python;
@@ -54,7 +56,7 @@ mod wording;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use callers::{launch_callers, launch_operators};
+pub use callers::launch_operators;
 pub use error::Error;
 pub use finding::{Finding, Frame, Note, Site};
 pub use job::JobCheck;
@@ -82,7 +84,7 @@ fn ask_host(
         questions.loans.find_dangling(log, drafts)?;
     }
     if options.wants_kind(Kind::HostRace) {
-        host::find_races(log, &questions.windows, drafts)?;
+        questions.host_races.finish(log, questions.windows, drafts)?;
     }
     Ok(())
 }
@@ -148,11 +150,11 @@ pub fn check_logs(
             draft.mention_other_launches(log);
         }
         let remarks = drafts.iter().flat_map(|draft| draft.faults.iter().chain(&draft.context));
-        let calls = callers::callers(log, remarks.filter_map(|remark| remark.place.call(log)).collect())
-            .unwrap_or_else(|error| {
-                tracing::warn!(%error, "findings lack the lines of the host's calls");
-                Default::default()
-            });
+        let calls = remarks.filter_map(|remark| remark.place.call(log)).collect();
+        let calls = callers::callers(log, calls, callers::Forward::Wanted).unwrap_or_else(|error| {
+            tracing::warn!(%error, "findings lack the lines of the host's calls");
+            Default::default()
+        });
         resolve::Resolver::new(log, options, &calls, &mut tally).resolve(drafts, &mut report);
     }
     report.suppressed = tally.total();

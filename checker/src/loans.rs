@@ -19,6 +19,7 @@ use crate::buffers::Buffers;
 use crate::draft::{Draft, Drafts, Place, Remark};
 use crate::error::Error;
 use crate::host::Gap;
+use crate::parts;
 
 /// The search is given up after this many stops. Each call of `free` costs one, while a graph holds heap memory.
 const MAX_STOPS: usize = 1 << 20;
@@ -27,6 +28,7 @@ const SIZE_BYTES: u64 = 8;
 const SIZE_FLAGS: u64 = 7;
 
 /// Ordinary host memory that a graph has used.
+#[derive(Clone)]
 struct Loan {
     bytes: Range<u64>,
     /// From the call that took its address to the last launch that used it.
@@ -83,25 +85,14 @@ impl Loans {
             bytes: bytes.clone(),
             events: *borrowed..*launched,
         };
-        let mut waiting: Vec<_> = self.launched.iter().map(loan).collect();
-        if waiting.is_empty() || log.trace().event_count() == 0 {
-            return Ok(());
-        }
-        waiting.sort_by_key(|loan| std::cmp::Reverse((loan.events.start, loan.bytes.start)));
-        let mut search = Search { host: Replay::start(log)?, open: Vec::new(), stops: 0, drafts };
-        loop {
-            let starts = waiting.last().map(|loan| loan.events.start);
-            let Some(next) = search.open.iter().map(|it| it.loan.events.end).chain(starts).min() else {
-                return Ok(());
-            };
-            if !search.run_to(next)? {
-                return Ok(());
-            }
-            search.open.retain(|it| it.loan.events.end > next);
-            while let Some(loan) = waiting.pop_if(|loan| loan.events.start <= next) {
-                search.begin(loan);
-            }
-        }
+        let mut loans: Vec<_> = self.launched.iter().map(loan).collect();
+        loans.sort_by_key(|loan| (loan.events.start, loan.bytes.start));
+        let parts = parts::split(log.trace(), &loans, |loan| loan.events.clone());
+        let gathered = parts::replay(log, &parts, |host, loans, drafts| {
+            Search { host, open: Vec::new(), stops: 0, drafts }.follow(loans)
+        });
+        gathered.found.into_iter().for_each(|draft| drafts.add(draft));
+        gathered.end
     }
 }
 
@@ -113,14 +104,33 @@ struct Open {
     sp: Option<u64>,
 }
 
-struct Search<'a> {
-    host: Replay<'a>,
+struct Search<'a, 'b> {
+    host: &'a mut Replay<'b>,
     open: Vec<Open>,
     stops: usize,
-    drafts: &'a mut Drafts,
+    drafts: &'a mut Vec<Draft>,
 }
 
-impl Search<'_> {
+impl Search<'_, '_> {
+    /// `loans` are sorted by their starts.
+    fn follow(&mut self, loans: &[Loan]) -> Result<(), Gap> {
+        self.host.machine.skip_towards(loans[0].events.start).map_err(Error::from)?;
+        let mut waiting = loans.iter().peekable();
+        loop {
+            let start = waiting.peek().map(|loan| loan.events.start);
+            let Some(next) = self.open.iter().map(|it| it.loan.events.end).chain(start).min() else {
+                return Ok(());
+            };
+            if !self.run_to(next)? {
+                return Ok(());
+            }
+            self.open.retain(|it| it.loan.events.end > next);
+            while let Some(loan) = waiting.next_if(|loan| loan.events.start <= next) {
+                self.begin(loan.clone());
+            }
+        }
+    }
+
     /// Starts to follow a loan. The host must be stopped in the call that takes the memory's address.
     fn begin(&mut self, loan: Loan) {
         if let Some(caller) = self.host.caller_of_frame_holding(loan.bytes.start) {
@@ -167,7 +177,7 @@ impl Search<'_> {
             let mut place =
                 |stopped| Place::Host { position: position.clone(), frames: self.host.backtrace(stopped) };
             let events = loan.events;
-            self.drafts.add(match sp {
+            self.drafts.push(match sp {
                 Some(_) => draft(
                     events.start,
                     events.end,

@@ -18,7 +18,7 @@ use rewarp_schema::{EventIndex, OperationId, StreamId};
 const MAX_RECENT: usize = 16;
 
 /// Operations of which each comes after the last. They need not be of one stream.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Chain(usize);
 
 /// For each chain, the latest operation that is known to be over.

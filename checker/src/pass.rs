@@ -4,9 +4,8 @@
 //! re-executed, and each operation's uses of memory are compared with those of the operations that may run beside it.
 //! What depends on the host's own accesses is only gathered here, as [`Questions`] for a later replay.
 
-use std::cell::OnceCell;
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rewarp_analysis::{DeviceLog, LaunchRecord, LogError};
 use rewarp_api::check::{Kind, Knowledge, Ranges};
@@ -22,10 +21,11 @@ use crate::draft::{Draft, Drafts, Place};
 use crate::failures::Failures;
 use crate::fresh::Fresh;
 use crate::hearsay::{Hearsay, Tidings};
+use crate::host_races::HostRaces;
 use crate::late::Late;
 use crate::loans::Loans;
 use crate::options::Options;
-use crate::order::{Clock, Order};
+use crate::order::{Chain, Clock, Order};
 use crate::reexecution::Reexecutor;
 use crate::report::Report;
 use crate::roles::Roles;
@@ -40,6 +40,7 @@ use crate::{contents, launch, leaks};
 #[derive(Default)]
 pub struct Questions {
     pub windows: Windows,
+    pub host_races: HostRaces,
     pub loans: Loans,
     pub downloads: Downloads,
     pub fresh: Fresh,
@@ -63,10 +64,7 @@ pub struct Pass<'a> {
     sums: StreamSums,
     /// Races that a callback may explain, whose record comes only when it returns.
     held_races: Vec<Race>,
-    /// The event of the last callback's return. Only a race needs it.
-    last_callback: OnceCell<Option<EventIndex>>,
-    /// Only a wait needs it.
-    late: OnceCell<Late>,
+    late: Late,
     roles: Roles,
     questions: Questions,
 }
@@ -94,8 +92,7 @@ impl<'a> Pass<'a> {
             races: StreamRaces::default(),
             sums: StreamSums::default(),
             held_races: Vec::new(),
-            last_callback: OnceCell::new(),
-            late: OnceCell::new(),
+            late: Late::of(log),
             roles: Roles::new(log, plugin),
             questions: Questions::default(),
         }
@@ -107,6 +104,7 @@ impl<'a> Pass<'a> {
         let mut launches = self.log.launches().iter();
         let mut told = 0;
         for (index, record) in self.log.records().iter().enumerate() {
+            self.questions.host_races.reach(self.log, &mut self.questions.windows, index, record.event);
             let Action::Ran(operation) = &record.action else {
                 self.follow(index, &record);
                 continue;
@@ -221,6 +219,14 @@ impl<'a> Pass<'a> {
         if let Some(race) = self.sums.follow(&self.order, operation, chain, &after, &self.buffers) {
             self.add_race(race, record.event);
         }
+        if self.options.wants_kind(Kind::HostRace) {
+            self.open_windows(chain, &uses, record.event);
+        }
+        self.races.remember(chain, uses);
+        after
+    }
+
+    fn open_windows(&mut self, chain: Chain, uses: &[Arc<OperationUse>], ran: EventIndex) {
         let is_the_hosts_too = |bytes: &Range<u64>| {
             let buffer = self.buffers.holding(bytes.start);
             buffer.is_none_or(|it| matches!(it.kind, MemoryKind::Pinned | MemoryKind::Managed))
@@ -230,11 +236,9 @@ impl<'a> Pass<'a> {
             .filter(|it| !it.used.atomic && !matches!(it.used.user, User::Allocation | User::Recipient))
         {
             for bytes in used.used.bytes.iter().filter(is_the_hosts_too) {
-                self.questions.windows.open(chain, used.clone(), bytes, record.event);
+                self.questions.windows.open(chain, used.clone(), bytes, ran);
             }
         }
-        self.races.remember(chain, uses);
-        after
     }
 
     /// The callback may have told the program, at any time since it began, that all before it is over.
@@ -252,7 +256,6 @@ impl<'a> Pass<'a> {
                 self.drafts.add(draft);
             }
         }
-        self.questions.windows.callback_threads.insert(record.tid);
         self.questions.windows.close_earlier(tidings.since, is_over);
         self.awaited(&[operation.id], record.event, tidings);
     }
@@ -263,7 +266,7 @@ impl<'a> Pass<'a> {
         // If one thread is deaf, the wait orders new work only from when that ends. This delays no other thread, since
         // none calls the runtime in between.
         let known_to_callers = tidings.deaf.map_or(event, |deaf| deaf.until.event);
-        let has_late_work = self.late.get_or_init(|| Late::of(self.log)).has_work_at(event);
+        let has_late_work = self.late.has_work_at(event);
         for (chain, latest) in self.order.awaited(operations, known_to_callers) {
             if tidings.deaf.is_none() && !has_late_work {
                 self.races.forget(chain, latest);
@@ -272,7 +275,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn find_races(&mut self, after: &Clock, uses: &[Rc<OperationUse>], now: EventIndex) {
+    fn find_races(&mut self, after: &Clock, uses: &[Arc<OperationUse>], now: EventIndex) {
         for race in self.races.find(&self.order, after, uses, &self.buffers) {
             self.add_race(race, now);
         }
@@ -280,11 +283,7 @@ impl<'a> Pass<'a> {
 
     /// Adds a race's draft, or holds it back if a callback is yet to return.
     fn add_race(&mut self, race: Race, now: EventIndex) {
-        let is_callback = |record: &DeviceRecord| {
-            matches!(record.action, Action::Ran(Operation { work: Work::Callback, .. }))
-        };
-        let callbacks = self.log.records().iter().filter(|it| is_callback(it));
-        if *self.last_callback.get_or_init(|| callbacks.map(|it| it.event).max()) > Some(now) {
+        if self.log.callbacks().last_return > Some(now) {
             self.held_races.push(race);
         } else {
             self.drafts.add(race.draft);

@@ -8,8 +8,7 @@ use crate::{Error, Site};
 /// The innermost line that is the user's own. This replays the host up to there.
 pub fn launch_site(log: &DeviceLog, launch: &LaunchRecord) -> Result<Option<Site>, Error> {
     let mut host = Replay::start(log)?;
-    host.machine.skip_towards(launch.submitted)?;
-    if !host.go_to(launch.submitted)? {
+    if !host.skip_to(launch.submitted)? {
         return Ok(None);
     }
     let frames = host.backtrace(Stopped::InCall);

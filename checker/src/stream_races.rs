@@ -5,7 +5,7 @@
 //! use has to be kept, however long the host goes without waiting.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rangemap::RangeMap;
 use rewarp_api::check::Kind;
@@ -40,11 +40,11 @@ impl Manner {
 /// The last use of some bytes. It is equal only to itself, so that a map joins only the neighbouring bytes of one
 /// use.
 #[derive(Clone)]
-struct Last(Rc<OperationUse>);
+struct Last(Arc<OperationUse>);
 
 impl PartialEq for Last {
     fn eq(&self, other: &Self) -> bool {
-        Rc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
@@ -54,7 +54,7 @@ impl Eq for Last {}
 struct History {
     latest: OperationId,
     indexed: BTreeMap<Manner, RangeMap<u64, Last>>,
-    unindexed: Vec<Rc<OperationUse>>,
+    unindexed: Vec<Arc<OperationUse>>,
 }
 
 impl History {
@@ -94,7 +94,7 @@ pub struct StreamRaces {
 }
 
 impl StreamRaces {
-    pub fn remember(&mut self, chain: Chain, uses: Vec<Rc<OperationUse>>) {
+    pub fn remember(&mut self, chain: Chain, uses: Vec<Arc<OperationUse>>) {
         let Some(operation) = uses.first().map(|it| it.operation) else { return };
         for it in &uses {
             self.users.add(chain, &it.used, |other| self.chains.contains_key(&other));
@@ -124,7 +124,7 @@ impl StreamRaces {
         &mut self,
         order: &Order,
         after: &Clock,
-        uses: &[Rc<OperationUse>],
+        uses: &[Arc<OperationUse>],
         buffers: &Buffers,
     ) -> Vec<Race> {
         let mut races = BTreeMap::new();

@@ -9,7 +9,8 @@ use rewarp_analysis::DeviceLog;
 use rewarp_analysis::timeline::{self, Describer, Format, Pictures, Run, Survey, Timeline};
 use rewarp_schema::Trace;
 
-use crate::{Error, Finding, JobCheck, Options, Report, check_logs, launch_callers};
+use crate::callers::{Forward, launch_callers};
+use crate::{Error, Finding, JobCheck, Options, Report, check_logs};
 
 /// What a timeline is to show.
 pub struct Drawing {
@@ -86,7 +87,8 @@ fn examine(path: &Path, drawing: &Drawing) -> Result<Run, Error> {
     };
     if drawing.has_stacks {
         for log in &run.logs {
-            let callers = launch_callers(log).inspect_err(|error| (drawing.lacks_stacks)(error));
+            let callers =
+                launch_callers(log, Forward::Wanted).inspect_err(|error| (drawing.lacks_stacks)(error));
             run.callers.push(callers.unwrap_or_default());
         }
     }

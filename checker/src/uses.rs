@@ -4,7 +4,7 @@
 //! and with the host, then need only compare those.
 
 use std::fmt;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rewarp_api::check::{Ranges, Touch};
 use rewarp_schema::device::Operation;
@@ -50,8 +50,8 @@ pub struct OperationUse {
 }
 
 impl Use {
-    pub fn by(self, operation: &Operation) -> Rc<OperationUse> {
-        Rc::new(OperationUse {
+    pub fn by(self, operation: &Operation) -> Arc<OperationUse> {
+        Arc::new(OperationUse {
             used: self,
             operation: operation.id,
             stream: operation.stream,

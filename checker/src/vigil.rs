@@ -4,17 +4,19 @@
 //! overwrites them first, or leaves them alone. The checks for unwritten memory use this, since a device record
 //! cannot say what the host did.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use rewarp_analysis::DeviceLog;
 use rewarp_host::replay::{Goal, Moment, Stop, Watch};
 use rewarp_schema::host::Cause;
-use rewarp_schema::{EventIndex, HostAddr};
+use rewarp_schema::{EventIndex, HostAddr, Trace};
 
 use crate::backtrace::{Replay, Stopped};
 use crate::draft::Place;
 use crate::error::Error;
 use crate::host::bytes_written;
+use crate::parts;
 use crate::savers::Savers;
 
 /// The most vigils that are open at once. Beyond that, the oldest is given up.
@@ -60,29 +62,44 @@ pub enum Fate {
     Other,
 }
 
-/// Replays the host once, and returns the fate of each vigil's memory.
+/// Replays the host, and returns the fate of each vigil's memory.
 pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
+    let mut sorted: Vec<_> = (0..vigils.len()).collect();
+    sorted.sort_by_key(|&index| vigils[index].events.start);
+    let parts = parts::split(log.trace(), &sorted, |&index| vigils[index].events.clone());
+    let reads = parts::replay(log, &parts, |host, part, reads| keep_part(host, vigils, part, reads));
     let mut fates = vec![Fate::Other; vigils.len()];
-    if vigils.is_empty() || log.trace().event_count() == 0 {
-        return Ok(fates);
+    for (index, fate) in reads.whole()? {
+        fates[index] = fate;
     }
-    let mut waiting: Vec<_> = (0..vigils.len()).rev().collect();
-    waiting.sort_by_key(|&index| std::cmp::Reverse(vigils[index].events.start));
-    let mut host = Replay::start(log)?;
+    Ok(fates)
+}
+
+/// Keeps the vigils with the indices in `part`, and adds to `fates` those whose memory is read.
+fn keep_part(
+    host: &mut Replay<'_>,
+    vigils: &[Vigil],
+    part: &[usize],
+    fates: &mut Vec<(usize, Fate)>,
+) -> Result<(), Error> {
+    let mut waiting: Vec<_> = part.iter().copied().rev().collect();
     let mut open = Vec::<usize>::new();
     let mut last_excused = None;
     let mut savers = None::<Savers>;
-    let mut reads_beside = vec![0; vigils.len()];
+    let mut reads_beside = HashMap::<usize, usize>::new();
     loop {
         let start = waiting.last().map(|&index| vigils[index].events.start);
         let Some(next) = open.iter().map(|&index| vigils[index].events.end).chain(start).min() else {
-            return Ok(fates);
+            return Ok(());
         };
+        if open.is_empty() {
+            host.machine.skip_towards(next)?;
+        }
         let (watches, owners) = watches(vigils, &open);
         let before = host.machine.now();
         let event = before.event;
         if savers.is_none() && !open.is_empty() {
-            savers = Some(Savers::find(&mut host));
+            savers = Some(Savers::find(host));
         }
         let entries = match savers {
             Some(savers) if !open.is_empty() => savers.entries(),
@@ -95,23 +112,24 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
             ..Goal::default()
         };
         match host.run(&goal)? {
-            Stop::End => return Ok(fates),
+            Stop::End => return Ok(()),
             Stop::Reached
                 if host.machine.now() != before
-                    && let Some(saved) = savers.and_then(|it| it.given(&host)) =>
+                    && let Some(saved) = savers.and_then(|it| it.given(host)) =>
             {
                 let is_saved = |index: &mut usize| {
                     let Vigil { bytes, reads, .. } = &vigils[*index];
                     *reads == Reads::Any && bytes.start < saved.end && saved.start < bytes.end
                 };
                 for index in open.extract_if(.., is_saved) {
-                    fates[index] = read_here(&mut host, Stopped::InCall);
+                    fates.push((index, read_here(host, Stopped::InCall)));
                 }
             }
             Stop::Watch { watch } if owners[watch].is_beside => {
                 let index = owners[watch].vigil;
-                reads_beside[index] += 1;
-                if reads_beside[index] == MAX_READS_BESIDE {
+                let count = reads_beside.entry(index).or_default();
+                *count += 1;
+                if *count == MAX_READS_BESIDE {
                     tracing::info!(
                         event = event.0,
                         "the host's use of a small unwritten gap is not watched further"
@@ -122,18 +140,18 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
             // Only the first hit after a call is the call's own.
             Stop::Watch { watch }
                 if vigils[owners[watch].vigil].is_mirrored
-                    && has_call_written(log, host.machine.now(), &watches[watch])?
+                    && has_call_written(host.trace, host.machine.now(), &watches[watch])?
                     && last_excused.replace(host.machine.now().event) != Some(host.machine.now().event) => {}
             Stop::Watch { watch } => {
                 let index = owners[watch].vigil;
                 if watches[watch].reads && !host.is_in_c_library() {
-                    fates[index] = read_here(&mut host, Stopped::AfterAccess);
+                    fates.push((index, read_here(host, Stopped::AfterAccess)));
                 }
                 let hit = &vigils[index].bytes;
                 let near = hit.start.saturating_sub(WIDEST_ACCESS)..hit.end + WIDEST_ACCESS;
                 let mut touched = near;
                 if watches[watch].writes {
-                    touched = written_around(&mut host, touched, event);
+                    touched = written_around(host, touched, event);
                 }
                 open.retain(|&other| {
                     vigils[other].bytes.end <= touched.start || touched.end <= vigils[other].bytes.start
@@ -142,7 +160,7 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
             _ => {
                 open.retain(|&index| vigils[index].events.end > next);
                 if start == Some(next) {
-                    begin(&mut host, next, vigils, &mut waiting, &mut open)?;
+                    begin(host, next, vigils, &mut waiting, &mut open)?;
                 }
             }
         }
@@ -158,8 +176,8 @@ fn read_here(host: &mut Replay<'_>, stopped: Stopped) -> Fate {
 }
 
 /// Whether the host has just come from a call of the runtime that wrote where `watch` looks for writes.
-fn has_call_written(log: &DeviceLog, now: Moment, watch: &Watch) -> Result<bool, Error> {
-    let call = log.trace().event(EventIndex(now.event.0.saturating_sub(1)))?;
+fn has_call_written(trace: &Trace, now: Moment, watch: &Watch) -> Result<bool, Error> {
+    let call = trace.event(EventIndex(now.event.0.saturating_sub(1)))?;
     let is_watched = |bytes: Range<u64>| bytes.start < watch.range.end.0 && watch.range.start.0 < bytes.end;
     let has_written = call.effects.iter().filter_map(bytes_written).any(is_watched);
     Ok(watch.writes && matches!(call.cause, Cause::Trap(_)) && call.ticks == now.ticks && has_written)

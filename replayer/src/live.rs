@@ -128,7 +128,7 @@ impl Running {
                 Action::Started(device) => self.has_vendor = device.backend != "software",
                 Action::Ran(Operation { work: Work::Launch(run), .. }) => {
                     if let Some(last) = self.launches.last_mut() {
-                        last.end = run.end.clone();
+                        Arc::make_mut(&mut last.kind).end = run.end.clone();
                     }
                 }
                 Action::Ran(Operation { work: Work::Copy { to, .. } | Work::Fill(to), .. })
@@ -158,17 +158,20 @@ impl Running {
             self.callers = self.callers.split_off(&self.launches[0].index);
         }
         self.callers.extend(self.submitted.remove(&operation).map(|callers| (index, callers)));
+        let kind = rewarp_analysis::LaunchKind {
+            module: job.module,
+            name: job.name.as_str().into(),
+            symbol: job.launch.kernel.as_str().into(),
+            end: LaunchEnd::Finished,
+            fault: None,
+        };
         self.launches.push(LaunchRecord {
             index,
             event: Default::default(),
             submitted: Default::default(),
             tid: self.program.host.current_thread(),
-            module: job.module,
-            name: job.name.as_str().into(),
-            symbol: job.launch.kernel.as_str().into(),
+            kind: kind.into(),
             launch: job.launch.clone().into(),
-            end: LaunchEnd::Finished,
-            fault: None,
             steps: None,
             snapshots: false,
             is_stored: false,

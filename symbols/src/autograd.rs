@@ -86,12 +86,6 @@ impl Graph {
         }
     }
 
-    /// Forgets all nodes. Call this when a replay skips a part, in which other nodes may have taken their addresses.
-    pub fn forget_nodes(&mut self) {
-        self.lines.clear();
-        self.running.clear();
-    }
-
     /// The user's line that made the node which this thread is running.
     pub fn forward_line(&self, thread_pointer: u64) -> Option<Scope> {
         self.lines.get(self.running.get(&thread_pointer)?)?.clone()

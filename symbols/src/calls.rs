@@ -95,18 +95,30 @@ impl Calls<'_> {
         interpreter: Option<&Interpreter>,
         thread_pointer: u64,
     ) -> Vec<Scope> {
+        let (native, python) = self.split_at_python(return_addresses, interpreter, thread_pointer);
+        let mut frames = self.frames(native);
+        frames.extend(python);
+        frames
+    }
+
+    /// The two halves of [`Calls::frames_with_python`]: the return addresses whose frames are shown, and the Python
+    /// frames that follow those.
+    pub fn split_at_python<'a>(
+        &mut self,
+        return_addresses: &'a [u64],
+        interpreter: Option<&Interpreter>,
+        thread_pointer: u64,
+    ) -> (&'a [u64], Vec<Scope>) {
         let mut python = Vec::new();
         if let Some(reader) = interpreter.map(|it| it.reader(self.read)) {
             python = reader.frames(reader.principal(thread_pointer));
         }
         if python.is_empty() {
-            return self.frames(return_addresses);
+            return (return_addresses, Vec::new());
         }
         let is_native = |&&pc: &&u64| (self.loaded)(pc.wrapping_sub(1)).symbols.python.is_none();
         let native = return_addresses.iter().take_while(is_native).count();
-        let mut frames = self.frames(&return_addresses[..native]);
-        frames.extend(python.iter().map(Frame::scope));
-        frames
+        (&return_addresses[..native], python.iter().map(Frame::scope).collect())
     }
 
     /// The functions that made these calls, up to `main`, without those that a compiler made for a launch.

@@ -2,6 +2,7 @@
 
 mod cuts;
 mod last;
+mod segments;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -108,6 +108,9 @@ impl Job {
                     self.add_call(process, operation, collective).map(|it| ((process, operation), it)),
                 );
             } else if let Some(&call) = pending.get(&(process, operation)) {
+                if stage == ExchangeStage::Arrived {
+                    pending.remove(&(process, operation));
+                }
                 self.advance(call, time, stage);
             }
         }

@@ -3,21 +3,26 @@
 //! [`Records`] is a view of one process's part of the trace's `Store`. An *index* counts the records of that process,
 //! and a *place* those of all processes.
 
+mod places;
 mod store;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use rewarp_schema::DeviceRecord;
 use rewarp_schema::device::Action;
+use rewarp_schema::{DeviceRecord, EventIndex};
 
+use self::places::Places;
 pub(crate) use self::store::Store;
+
+const SAMPLE_SPACING: usize = 16;
 
 #[derive(Default)]
 pub struct Records {
     store: Arc<Store>,
-    /// Where each lies among the records of all processes.
-    places: Vec<usize>,
+    places: Places,
+    /// The event of one record in each [`SAMPLE_SPACING`], so that a search decodes few.
+    sampled_events: Vec<EventIndex>,
     /// The indices of the [`Records::landmarks`].
     landmarks: Vec<usize>,
 }
@@ -38,12 +43,15 @@ fn is_landmark(action: &Action) -> bool {
 impl Records {
     /// An empty view of `store`.
     pub(crate) fn within(store: Arc<Store>) -> Self {
-        Self { store, places: Vec::new(), landmarks: Vec::new() }
+        Self { store, ..Self::default() }
     }
 
-    /// Takes in the store's record at `place`, which has this action.
-    pub(crate) fn include(&mut self, place: usize, action: &Action) {
-        if is_landmark(action) {
+    /// Takes in `record`, which is the store's at `place`.
+    pub(crate) fn include(&mut self, place: usize, record: &DeviceRecord) {
+        if self.len().is_multiple_of(SAMPLE_SPACING) {
+            self.sampled_events.push(record.event);
+        }
+        if is_landmark(&record.action) {
             self.landmarks.push(self.places.len());
         }
         self.places.push(place);
@@ -51,11 +59,11 @@ impl Records {
 
     /// Where a record lies among all of the trace's.
     pub(crate) fn place(&self, index: usize) -> usize {
-        self.places[index]
+        self.places.at(index)
     }
 
     pub(crate) fn index_of(&self, place: usize) -> Option<usize> {
-        self.places.binary_search(&place).ok()
+        self.places.index_of(place)
     }
 
     pub fn len(&self) -> usize {
@@ -63,16 +71,16 @@ impl Records {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.places.is_empty()
+        self.len() == 0
     }
 
     /// `index` is below [`Records::len`].
     pub fn at(&self, index: usize) -> Arc<DeviceRecord> {
-        self.store.get(self.places[index])
+        self.store.get(self.place(index))
     }
 
     pub fn get(&self, index: usize) -> Option<Arc<DeviceRecord>> {
-        Some(self.store.get(*self.places.get(index)?))
+        if index < self.len() { Some(self.at(index)) } else { None }
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Arc<DeviceRecord>> + ExactSizeIterator {
@@ -87,9 +95,12 @@ impl Records {
         (indices.start..indices.end.min(self.len())).map(|index| self.at(index))
     }
 
-    /// The index of the first record for which `is_early` is false, as `slice::partition_point` gives it.
-    pub fn partition_point(&self, is_early: impl Fn(&DeviceRecord) -> bool) -> usize {
-        self.places.partition_point(|&place| is_early(&self.store.get(place)))
+    /// The index of the first record for whose event `is_early` is false, as `slice::partition_point` gives it.
+    pub fn partition_point(&self, is_early: impl Fn(EventIndex) -> bool) -> usize {
+        let early_samples = self.sampled_events.partition_point(|&event| is_early(event));
+        let first = early_samples.saturating_sub(1) * SAMPLE_SPACING;
+        let between = self.range(first..early_samples * SAMPLE_SPACING);
+        first + between.take_while(|record| is_early(record.event)).count()
     }
 
     /// The few records among `indices` that start a device, load, allocate, free, select, configure or fail,

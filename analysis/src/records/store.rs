@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rewarp_schema::{DeviceRecord, PackedRecords};
 
 const BLOCK_RECORDS: usize = 512;
-const MOST_DECODED_BLOCKS: usize = 128;
+const MOST_DECODED_BLOCKS: usize = 64;
 
 /// A run of records, which is held packed, decoded, or both.
 #[derive(Default)]

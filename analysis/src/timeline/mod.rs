@@ -14,10 +14,9 @@ mod reader;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use rewarp_api::check::Counts;
-use rewarp_schema::{EventIndex, Trace};
+use rewarp_schema::Trace;
 use serde::Serialize;
 
 pub use self::output::Format;
@@ -25,7 +24,7 @@ use self::output::Output;
 use self::pictures::{Painter, Picture};
 use self::ranks::{Ranks, Straggler};
 use crate::job::Job;
-use crate::{Caller, DeviceLog, LaunchRecord};
+use crate::{Callers, DeviceLog, LaunchRecord};
 
 const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 
@@ -175,7 +174,7 @@ pub struct Run {
     pub logs: Vec<DeviceLog>,
     pub describer: fn(&DeviceLog) -> Describer<'_>,
     /// For each log, if they are known, the callers of the calls that asked for its launches.
-    pub callers: Vec<HashMap<EventIndex, Arc<Caller>>>,
+    pub callers: Vec<Callers>,
     pub pictures: Pictures,
     pub findings: Vec<Finding>,
     /// By kernel.
@@ -234,7 +233,7 @@ impl<'a> Timeline<'a> {
         &mut self,
         run: &Run,
         log: &DeviceLog,
-        callers: &HashMap<EventIndex, Arc<Caller>>,
+        callers: &Callers,
         notes: &mut Notes,
     ) -> io::Result<()> {
         let pid = log.pid().unwrap_or_default();

@@ -3,9 +3,8 @@
 //! Calls go on the track of their host thread, and operations on that of their stream. On the way, it adds up each
 //! kernel's totals and the memory in use.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 
 use rewarp_schema::device::{Action, KernelRun, LaunchEnd, Operation, Region, Span, Work};
 use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex};
@@ -14,7 +13,7 @@ use serde_json::json;
 
 use super::pictures::Painter;
 use super::{Describer, Details, MemorySample, Notes, Output, Slice, SliceKind, Totals};
-use crate::{Caller, DeviceLog, LaunchRecord};
+use crate::{Callers, DeviceLog, LaunchRecord};
 
 /// How much of a launch's arguments is shown.
 const ARGUMENT_CHARACTERS: usize = 600;
@@ -25,7 +24,7 @@ pub(super) struct Sources<'a> {
     /// The timeline's start, by the log's clock.
     pub origin: u64,
     pub describer: Describer<'a>,
-    pub callers: &'a HashMap<EventIndex, Arc<Caller>>,
+    pub callers: &'a Callers,
     pub painter: Painter<'a>,
     pub notes: &'a mut Notes,
 }
@@ -168,7 +167,7 @@ impl Reader<'_, '_> {
 
     /// Gives a call that has asked for a launch its operator, and in a Python program its line.
     fn add_caller(&mut self, call: EventIndex, time: Span) {
-        let Some(caller) = self.sources.callers.get(&call) else { return };
+        let Some(caller) = self.sources.callers.of(call) else { return };
         let details = || Details {
             stack: caller.frames.clone(),
             ..Details::new(format!("E{call}"), json!({ "forward pass": caller.forward }))
@@ -226,7 +225,7 @@ impl Reader<'_, '_> {
             facts["fault"] = json!(message);
         }
         let mut stack = Vec::new();
-        if let Some(caller) = self.sources.callers.get(&operation.submitted) {
+        if let Some(caller) = self.sources.callers.of(operation.submitted) {
             facts["operator"] = json!(caller.operator);
             facts["forward pass"] = json!(caller.forward);
             stack.clone_from(&caller.frames);

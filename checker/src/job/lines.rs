@@ -3,7 +3,7 @@
 //! Each rank has a trace of its own, which is opened and replayed only when a finding needs it. The lines also show
 //! which call a rank has skipped, where several calls have the same arguments.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use rewarp_analysis::{DeviceLog, LogError};
 use rewarp_schema::{EventIndex, Trace};
 
 use crate::Error;
-use crate::backtrace::{Replay, Stopped};
+use crate::callers::{Forward, callers};
 use crate::finding::{Frame, Note, Site};
 
 /// How many calls back a skipped call is looked for, from the one at which the ranks first disagree.
@@ -37,25 +37,21 @@ impl<'a> Lines<'a> {
     }
 
     /// Replays one process, and keeps its backtrace at each of `events`.
-    fn replay(&mut self, index: ProcessIndex, events: BTreeSet<EventIndex>) -> Result<(), Error> {
+    fn replay(&mut self, index: ProcessIndex, events: Vec<EventIndex>) -> Result<(), Error> {
         let process = &self.job.processes[index];
         let trace = Trace::open(&self.paths[process.trace]).map_err(LogError::from)?;
         let log = DeviceLog::open(Arc::new(trace), Some(process.pid))?;
-        let mut host = Replay::start(&log)?;
-        // A trace of only the end of a run has all earlier calls at its first event.
-        for event in events.into_iter().filter(|event| event.0 > 0) {
-            if host.go_to(event)? {
-                self.frames.insert((index, event), host.backtrace(Stopped::InCall));
-            }
+        for (event, caller) in callers(&log, events, Forward::Unwanted)? {
+            self.frames.insert((index, event), caller.frames);
         }
         Ok(())
     }
 
     /// Replays whichever ranks it takes to know the frames of `calls`.
     fn find(&mut self, calls: impl Iterator<Item = (ProcessIndex, EventIndex)>) {
-        let mut wanted: BTreeMap<ProcessIndex, BTreeSet<EventIndex>> = BTreeMap::new();
+        let mut wanted: BTreeMap<ProcessIndex, Vec<EventIndex>> = BTreeMap::new();
         for (process, event) in calls.filter(|call| !self.frames.contains_key(call)) {
-            wanted.entry(process).or_default().insert(event);
+            wanted.entry(process).or_default().push(event);
         }
         for (process, events) in wanted {
             if let Err(error) = self.replay(process, events) {

@@ -19,6 +19,7 @@ mod queue;
 mod run;
 mod sealed;
 mod segments;
+mod side_by_side;
 mod verify;
 mod world;
 
@@ -37,6 +38,7 @@ use rangemap::RangeSet;
 use rewarp_schema::host::Effect;
 use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Ticks, Tid, Trace};
 pub use segments::start_of;
+pub use side_by_side::{Gathered, side_by_side};
 pub use verify::verify;
 
 use self::backing::{Backings, SharedContents};

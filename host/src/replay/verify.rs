@@ -2,62 +2,31 @@
 
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use rewarp_schema::host::Effect;
 use rewarp_schema::{Blob, HostAddr, Segment, Tid, Trace};
 
-use super::{Goal, Machine};
+use super::{Goal, Machine, side_by_side};
 use crate::Result;
 use crate::error::Attempt;
 use crate::registers::digest;
-use crate::sys::procfs;
 use crate::sys::tracee::{from_words, to_words};
 
 /// Fails with the first divergence.
 pub fn verify(trace: &Arc<Trace>) -> Result<()> {
-    // Each stretch starts at a segment, or else at the start of the run.
-    let mut starts: Vec<_> = trace.segments().iter().map(Some).collect();
+    // Each stretch runs from a segment or the start of the run, to the next segment or the end.
+    let mut bounds: Vec<_> = trace.segments().iter().map(Some).chain([None]).collect();
     if trace.opening().is_none() {
-        starts.insert(0, None);
+        bounds.insert(0, None);
     }
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let mut machine = Machine::new(trace.clone()).map_err(|error| (0, error))?;
-        loop {
-            let place = next.fetch_add(1, Relaxed);
-            let Some(&start) = starts.get(place) else { return Ok(()) };
-            if let Err(error) = machine.verify_stretch(start, starts.get(place + 1).copied().flatten()) {
-                next.store(starts.len(), Relaxed);
-                return Err((place, error));
-            }
-        }
-    };
-    let helpers = workers(trace)?.min(starts.len()) - 1;
-    let results = thread::scope(|scope| {
-        let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(work)).collect();
-        let mut results = vec![work()];
-        results.extend(
-            helpers.into_iter().map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-        );
-        results
-    });
-    let first = results.into_iter().filter_map(|result| result.err()).min_by_key(|(place, _)| *place);
-    first.map_or(Ok(()), |(_, error)| Err(error))
-}
-
-/// How many segments to replay at once: one for each core, but no more than fit in half of the free memory.
-fn workers(trace: &Trace) -> Result<usize> {
-    let Some(last) = trace.segments().last() else { return Ok(1) };
-    let mut bytes = 1u64;
-    for part in trace.keyframe(last) {
-        for blob in part?.effects.iter_mut().filter_map(Effect::blob_mut) {
-            bytes = bytes.saturating_add(blob.len());
-        }
-    }
+    let stretches: Vec<_> = bounds.array_windows().collect();
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    Ok(((procfs::available_memory() / 2 / bytes) as usize).clamp(1, cores))
+    let start = || Machine::new(trace.clone());
+    side_by_side(trace, cores, &stretches, start, |machine, &&[start, end], _: &mut Vec<()>| {
+        machine.verify_stretch(start, end)
+    })
+    .end
 }
 
 impl Machine {

@@ -201,8 +201,8 @@ impl Search<'_> {
     fn in_call(&mut self, bytes: Bytes, event: EventIndex, is_mirrored: bool) -> Result<Sighting> {
         let range = bytes.start..bytes.start.saturating_add(bytes.len);
         let records = self.timeline.log().records();
-        let first = records.partition_point(|record| record.event < event);
-        let end = records.partition_point(|record| record.event <= event);
+        let first = records.partition_point(|it| it < event);
+        let end = records.partition_point(|it| it <= event);
         let writer = (first..end).rfind(|&index| match &records.at(index).action {
             Action::Ran(Operation { work: Work::Copy { to, .. } | Work::Fill(to), .. }) => {
                 to.on_host && to.overlaps(&range)

@@ -70,8 +70,8 @@ pub fn marks(timeline: &Timeline, triggers: &Triggers, events: RangeInclusive<Ev
         return marks;
     }
     let records = timeline.log.records();
-    let first = records.partition_point(|record| record.event < *events.start());
-    let end = records.partition_point(|record| record.event <= *events.end());
+    let first = records.partition_point(|it| it < *events.start());
+    let end = records.partition_point(|it| it <= *events.end());
     for (index, record) in (first..).zip(records.range(first..end)) {
         let mut mark = |kind| marks.push(Mark { event: record.event, record: index, kind });
         if let Some(text) = triggers.stops_at(&record.action) {

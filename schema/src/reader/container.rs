@@ -19,6 +19,8 @@ use crate::{Error, Outcome, limits};
 
 const CACHE_BYTES: usize = 64 << 20;
 const CACHE_FRAMES: usize = 256;
+/// Events and records are mostly read in order, and once. So their frames get only a part of the cache.
+const MESSAGE_CACHE_BYTES: usize = 20 << 20;
 
 pub(super) struct Container {
     file: File,
@@ -231,16 +233,27 @@ impl Container {
     }
 
     fn cached(&self, frame: &Frame) -> Result<Arc<Payload>, Error> {
-        let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cache = lock();
         let hit = cache.iter().position(|&(offset, _)| offset == frame.offset);
         if let Some((offset, payload)) = hit.and_then(|i| cache.remove(i)) {
             cache.push_front((offset, payload.clone()));
             return Ok(payload);
         }
+        // Other threads read on while this one decompresses.
+        drop(cache);
         let payload = Arc::new(self.load(frame)?);
+        let mut cache = lock();
         cache.truncate(CACHE_FRAMES - 1);
         let mut total = payload.length;
+        let mut of_messages = 0;
         cache.retain(|(_, kept)| {
+            if !kept.message_ends.is_empty() {
+                of_messages += kept.length;
+                if of_messages > MESSAGE_CACHE_BYTES {
+                    return false;
+                }
+            }
             total += kept.length;
             total <= CACHE_BYTES
         });
