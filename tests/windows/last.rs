@@ -2,11 +2,14 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use rewarp_testing::{Recording, double_as, rewarp, rewarp_path, run};
+use rewarp_analysis::DeviceLog;
+use rewarp_schema::Trace;
+use rewarp_testing::{Recording, build, double_as, rewarp, rewarp_path, run};
 use tempfile::TempDir;
 
 use crate::{debug, device_job, expect_window, host_job, on, plain};
@@ -140,6 +143,20 @@ fn a_window_has_the_devices_memory() {
         recording.run("check", &[]).success();
         let transcript = debug(&recording.trace, &["goto end", "p launches"]);
         assert!(transcript.contains("(unsigned int) 300"), "{transcript}");
+    }
+}
+
+#[test]
+fn a_window_has_the_opencl_programs_in_use_with_their_sources() {
+    let program = build("tests/windows/programs.c", &["-g", "-lOpenCL"]);
+    for device in ["soft", "vendor"] {
+        let recording =
+            Recording::with(|record| record.args(["--device", device]).args(WINDOW).arg(&program));
+        expect_window(&recording.trace, &recording.output.success().stdout);
+        let trace = Arc::new(Trace::open(&recording.trace).unwrap());
+        let [source] = &trace.attachments().unwrap()[..] else { panic!("not one source") };
+        assert!(trace.read_blob(&source.contents).unwrap().ends_with(b"*total += 1; }"));
+        assert_eq!(DeviceLog::open(trace, None).unwrap().modules().len(), 1);
     }
 }
 

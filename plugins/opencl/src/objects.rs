@@ -6,6 +6,8 @@ use rewarp_api::plugin::Callback;
 
 use crate::state::Result;
 
+const HANDLE_SPACING: u64 = 16;
+
 pub struct Object<T> {
     pub references: u32,
     pub context: u64,
@@ -34,9 +36,14 @@ impl<T> Objects<T> {
     }
 
     pub fn add(&mut self, context: u64, value: T) -> u64 {
-        self.next += 16;
+        self.next += HANDLE_SPACING;
         self.all.insert(self.next, Object { references: 1, context, destructors: Vec::new(), value });
         self.next
+    }
+
+    /// Counts the objects of this type as they were made, from 1.
+    pub fn number_of(&self, handle: u64) -> u64 {
+        u64::from(handle as u32) / HANDLE_SPACING
     }
 
     pub fn object(&mut self, handle: u64) -> Result<&mut Object<T>> {

@@ -14,7 +14,7 @@ use rewarp_device::{Device, DeviceError, Software, log_failure};
 use rewarp_schema::device::DeviceInfo;
 use rewarp_schema::{OperationId, Tid};
 
-use crate::calls::{self, Event, Kernel, Memory, Order, Program, Queue, Returns};
+use crate::calls::{self, Event, Kernel, Memory, Modules, Order, Program, Queue, Returns};
 use crate::constants::*;
 use crate::description::Description;
 use crate::naming::Names;
@@ -101,6 +101,7 @@ pub struct State {
     pub memories: Objects<Memory>,
     pub samplers: Objects<Argument>,
     pub programs: Objects<Program>,
+    pub modules: Modules,
     pub source_names: Names,
     pub kernels: Objects<Kernel>,
     pub order: Order,
@@ -159,6 +160,7 @@ impl State {
             memories: Objects::new(CL_INVALID_MEM_OBJECT),
             samplers: Objects::new(CL_INVALID_SAMPLER),
             programs: Objects::new(CL_INVALID_PROGRAM),
+            modules: Modules::default(),
             source_names: Names::default(),
             kernels: Objects::new(CL_INVALID_KERNEL),
             order: Order::default(),

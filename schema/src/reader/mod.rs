@@ -154,10 +154,16 @@ impl Trace {
 
     /// The sources and separate debug info that `rewarp pack` added.
     pub fn attachments(&self) -> Result<Vec<StoredFile>, Error> {
-        self.container
-            .kept(Stream::Attachments)
-            .map(|i| self.container.message(Stream::Attachments, i))
-            .collect()
+        let mut files = Vec::new();
+        // Each segment that stands alone lists them again.
+        let mut seen = HashSet::new();
+        for index in self.container.kept(Stream::Attachments) {
+            let file: StoredFile = self.container.message(Stream::Attachments, index)?;
+            if seen.insert(file.clone()) {
+                files.push(file);
+            }
+        }
+        Ok(files)
     }
 
     /// All of the chunk store as one blob, with zeros for what has been dropped. If the trace was cut short, the blob

@@ -38,6 +38,8 @@ pub struct TraceWriter {
     standing: Standing,
     /// The files that have been listed since a segment last stood alone. They too are tracked only with a window.
     listed: Vec<StoredFile>,
+    /// The attachments that a window keeps, with one entry for each time that one was added.
+    attached: Vec<StoredFile>,
 }
 
 impl TraceWriter {
@@ -85,6 +87,7 @@ impl TraceWriter {
             window: None,
             standing: Standing::default(),
             listed: Vec::new(),
+            attached: Vec::new(),
         })
     }
 
@@ -176,7 +179,17 @@ impl TraceWriter {
 
     /// Adds a source file or separate debug info.
     pub fn attachment(&mut self, file: &StoredFile) -> Result<(), Error> {
+        if self.window.is_some() {
+            self.attached.push(file.clone());
+        }
         self.output.message(Stream::Attachments, file)
+    }
+
+    /// Lets a window drop an attachment, with the segments that have been written so far.
+    pub fn detach(&mut self, file: &StoredFile) {
+        if let Some(place) = self.attached.iter().position(|it| it == file) {
+            self.attached.remove(place);
+        }
     }
 
     /// Writes everything so far to the file. This also happens by itself, twice a second.

@@ -45,7 +45,7 @@ impl TraceWriter {
         }
     }
 
-    /// Begins a segment that needs none before it, and lists again the files that are `in_use`.
+    /// Begins a segment that needs none before it, and lists again the attachments, and the files that are `in_use`.
     ///
     /// From here on, an earlier blob may be used only after [`TraceWriter::keep`], and earlier pages of partial files
     /// count as absent.
@@ -55,6 +55,10 @@ impl TraceWriter {
         for file in std::mem::take(&mut self.listed).into_iter().filter(in_use) {
             self.keep(&file.contents);
             self.file(&file)?;
+        }
+        for file in std::mem::take(&mut self.attached) {
+            self.keep(&file.contents);
+            self.attachment(&file)?;
         }
         for record in self.standing.records() {
             for blob in record.action.clone().blobs_mut() {

@@ -48,7 +48,7 @@ type Outcome<T> = Result<Result<T, BuildError>>;
 
 impl Cx<'_, '_> {
     pub fn build(&mut self, handle: u64, binary_type: u32) -> Result {
-        let number = self.state.programs.all.range(..=handle).count();
+        let number = self.state.programs.number_of(handle);
         let program = self.state.programs.get(handle)?.clone();
         let thread = self.call.host.tid();
         let build = Build {
@@ -65,7 +65,7 @@ impl Cx<'_, '_> {
                 program.log = log;
                 program.executable = executable;
                 program.binary_type = binary_type;
-                Ok(())
+                self.unload_unused()
             }
             Err(BuildError(error, log)) => {
                 program.log = log;
@@ -83,8 +83,9 @@ impl Cx<'_, '_> {
             Ok(compiled) => return Ok(Ok((compiled.log, None))),
             Err(error) => return Ok(Err(error)),
         };
+        let mut attached = Vec::new();
         for (path, source) in &compiled.sources {
-            self.attach(path, source)?;
+            attached.push(self.attach(path, source)?);
         }
         let native = borsh::to_vec(&build.source()).unwrap_or_default();
         let source = ModuleSource {
@@ -95,6 +96,7 @@ impl Cx<'_, '_> {
         };
         match self.state.device.load_module(self.call.host, &source) {
             Ok(module) => {
+                self.state.modules.sources.insert(module, attached);
                 Ok(Ok((compiled.log, Some(Executable { module, signatures: compiled.signatures }))))
             }
             Err(DeviceError::Code(error)) => Ok(Err(BuildError(CL_BUILD_PROGRAM_FAILURE, error.to_string()))),
@@ -130,13 +132,14 @@ impl Cx<'_, '_> {
     }
 
     /// Keeps source text that is in no file, for debuggers.
-    fn attach(&mut self, path: &Path, source: &[u8]) -> Result<(), Fatal> {
+    fn attach(&mut self, path: &Path, source: &[u8]) -> Result<StoredFile, Fatal> {
         if let Some(observer) = self.call.host.observer() {
             observer.attached(path, source);
         }
         let trace = self.call.host.trace();
-        let contents = trace.store(source)?;
-        Ok(trace.attachment(&StoredFile { path: path.into(), contents })?)
+        let file = StoredFile { path: path.into(), contents: trace.store(source)? };
+        trace.attachment(&file)?;
+        Ok(file)
     }
 }
 

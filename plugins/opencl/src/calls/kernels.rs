@@ -44,7 +44,7 @@ calls! { c;
         c.state.kernels.add(context, kernel)
     };
     Status clRetainKernel(kernel: u64) => c.state.kernels.retain(kernel);
-    Status clReleaseKernel(kernel: u64) => if c.state.kernels.release(kernel)? { c.state.kernels.all.remove(&kernel); };
+    Status clReleaseKernel(kernel: u64) => c.release_kernel(kernel);
     Status clSetKernelArg(kernel: u64, index: u32, size: u64, value: u64) =>
         c.argument(kernel, index as usize, size, value).and_then(|argument| c.set_argument(kernel, index, argument));
     Status clSetKernelArgSVMPointer(kernel: u64, index: u32, start: u64) => {

@@ -48,6 +48,7 @@ mod programs;
 mod queues;
 mod svm;
 mod transfers;
+mod unloading;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -61,6 +62,7 @@ pub use programs::Program;
 pub use queues::{Order, Queue};
 use rewarp_api::plugin::{Argument, BadPointer, Call, Out, Plain, Role};
 use rewarp_schema::OperationId;
+pub use unloading::Modules;
 
 use crate::constants::CL_INVALID_VALUE;
 use crate::description::c_text;

@@ -58,7 +58,7 @@ calls! { c;
         c.state.programs.add(context, program?)
     };
     Status clRetainProgram(program: u64) => c.state.programs.retain(program);
-    Status clReleaseProgram(program: u64) => c.state.programs.release(program).map(drop);
+    Status clReleaseProgram(program: u64) => c.release_program(program);
     Status clBuildProgram(program: u64, count: u32, devices: u64, options: u64, notify: u64, data: u64) => {
         c.begin_build(program, count, devices, options, [notify, data])?;
         let result = c.build(program, CL_PROGRAM_BINARY_TYPE_EXECUTABLE);

@@ -159,11 +159,15 @@ impl Cx<'_, '_> {
         }
         let held = self.state.events.all.values().filter(|event| event.references > 0);
         self.state.device.forget_old_times(held.map(|event| event.value.operation));
+        let module = if let Job::Kernel(launch) = &job { Some(launch.module) } else { None };
         let queued = Span::now();
         let queue = self.state.queues.get(handle)?;
         let after = queue.dependencies(command, &waited);
         let operation = self.state.device.submit(self.call.host, queue.stream, after, job)?;
         queue.add(command, operation);
+        if let Some(module) = module {
+            self.state.note_launch(operation, module);
+        }
         if has_failed {
             self.state.order.failed.insert(operation);
         } else if !waited.is_empty() && !self.state.device.is_complete(operation) {
