@@ -225,12 +225,25 @@ impl Device {
                 self.queue.exchanges.inboxes[place].start
             }
             None => {
-                let start = self.allocate_on(host, device as u32, size, AllocationKind::Variable)?;
+                let start = self.allocate_inbox(host, device as u32, size)?;
                 self.queue.exchanges.inboxes.push(Inbox { start, size, device, reader });
                 start
             }
         };
         self.initialize(host, start, bytes)?;
         Ok(start)
+    }
+
+    /// A job may fill its device to the brim. Its inboxes then lie in pinned memory of the host.
+    fn allocate_inbox(
+        &mut self,
+        host: &mut dyn Host,
+        device: u32,
+        size: u64,
+    ) -> Result<DeviceAddr, DeviceError> {
+        match self.allocate_on(host, device, size, AllocationKind::Variable) {
+            Err(DeviceError::OutOfMemory) => self.allocate_on(host, device, size, AllocationKind::Pinned),
+            result => result,
+        }
     }
 }

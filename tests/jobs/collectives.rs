@@ -44,6 +44,19 @@ fn what_arrives_is_an_input_of_recomputation() {
 }
 
 #[test]
+fn collectives_go_on_when_the_device_is_full() {
+    let program = build_with_nccl("full.cu", &[]);
+    let double = double_as(&["libcuda.so.1"]);
+    for device in ["soft", "vendor"] {
+        let recording = Recording::with(|record| {
+            record.env("LD_LIBRARY_PATH", double.path()).args(["--device", device]).arg(&program)
+        });
+        recording.expect_ok();
+        assert_eq!(recording.fidelities(), ["exact"; 6]);
+    }
+}
+
+#[test]
 fn rccl_is_a_dialect() {
     let program = build(source("rccl.c"), &["-L", &STAND_INS, "-lrccl", "-lamdhip64"]);
     let recording = Recording::with(|record| record.args(["--devices", "2"]).arg(&program));
