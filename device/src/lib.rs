@@ -170,6 +170,11 @@ impl Device {
         self.backend.memory().is_some()
     }
 
+    /// Whether there is pinned or managed memory.
+    pub fn has_mirrored_memory(&self) -> bool {
+        self.mirror.has_exposed() || !self.mirror.hidden_bounds().is_empty()
+    }
+
     /// The driver's process, if the device is a vendor's.
     pub fn remote(&mut self) -> Option<&mut Remote> {
         (&mut *self.backend as &mut dyn Any).downcast_mut()

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rewarp_testing::{Recording, build, double_as, rewarp, run};
+use rewarp_testing::{DEFERRAL_LOG, Recording, build, double_as, rewarp, run};
 
 use crate::program;
 
@@ -277,10 +277,7 @@ fn arguments_are_stepped_right_wherever_the_driver_puts_them() {
 
 #[test]
 fn frequent_calls_take_no_stop_and_mean_the_same() {
-    let deferred = program("deferred.cu", &["-DUNSTORED"]);
-    let recording = on_double(&deferred, &[], &[("REWARP_LOG", "rewarp_host::record::fast=debug")]);
+    let recording = on_double(&program("deferred.cu", &["-DUNSTORED"]), &[], &[DEFERRAL_LOG]);
     recording.expect_ok();
-    let counts = recording.output.stderr.lines().filter_map(|line| line.split_once("has deferred calls="));
-    let calls: u32 = counts.map(|(_, count)| count.parse::<u32>().unwrap()).sum();
-    assert!(calls > 3000, "only {calls} calls were deferred");
+    assert!(recording.deferred_calls() > 3000, "{:?}", recording.output);
 }

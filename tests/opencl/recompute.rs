@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rewarp_testing::{Recording, build, repository, rewarp, run};
+use rewarp_testing::{DEFERRAL_LOG, Recording, build, repository, rewarp, run};
 use serde_json::Value;
 
 use super::{BACKENDS, debug, record};
@@ -225,4 +225,14 @@ fn without_snapshots_device_memory_is_unavailable_and_not_zeros() {
     let before_launches = log.launches()[0].event;
     assert!(!log.layout_at(before_launches).allocations().is_empty());
     assert!(log.memory_at(before_launches).allocations().is_empty());
+}
+
+#[test]
+fn frequent_calls_take_no_stop_and_give_pocls_results() {
+    let recording = Recording::with(|record| {
+        record.envs([DEFERRAL_LOG]).args(["--device", "vendor", "--"]).arg(long()).arg("many")
+    });
+    assert_eq!(recording.output.success().stdout, run(Command::new(long()).arg("many")).stdout);
+    assert!(recording.deferred_calls() > 1000, "{:?}", recording.output);
+    recording.expect_same_replay().expect_exact_launches();
 }

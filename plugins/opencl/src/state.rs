@@ -188,6 +188,9 @@ impl Session for Process {
         let mut cx = Cx { call, state, error_out: Out::at(0) };
         let finishing = cx.state.finishing.remove(&tid);
         let result = (row.run)(&mut cx, finishing);
+        if !calls::keeps_permits(row) {
+            cx.call.host.withdraw_permits();
+        }
         let mut remark = String::new();
         let (value, error) = match result {
             Ok(value) => (value, CL_SUCCESS),

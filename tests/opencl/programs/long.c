@@ -97,6 +97,20 @@ static void relay(void) {
   show("flags", flags, 3);
 }
 
+// Enough small launches for the later ones to need no stop.
+static void many(void) {
+  size_t items = 4;
+  steps(0, 10);
+  for (cl_uint n = 0; n < 500; n++) {
+    OK(clSetKernelArg(advance, 0, sizeof values, &values));
+    OK(clSetKernelArg(advance, 1, sizeof n, &n));
+    OK(clEnqueueNDRangeKernel(queue, advance, 1, NULL, &items, &items, 0, NULL, NULL));
+  }
+  size_t uneven = 3;
+  printf("%d\n", clEnqueueNDRangeKernel(queue, advance, 1, NULL, &items, &uneven, 0, NULL, NULL));
+  show("values", values, 1);
+}
+
 int main(int argc, char **argv) {
   start();
   program = built(from_source(source), "");
@@ -107,6 +121,7 @@ int main(int argc, char **argv) {
   if (!strcmp(argv[1], "fault")) return fault(), 0;
   if (!strcmp(argv[1], "handshake")) return handshake(), 0;
   if (!strcmp(argv[1], "relay")) return relay(), 0;
+  if (!strcmp(argv[1], "many")) return many(), 0;
   mixed();
   if (!strcmp(argv[1], "unportable")) launch(kernel_on(program, "name_maker", values), 1);
   if (!strcmp(argv[1], "other")) steps(argc > 2 ? atoi(argv[2]) : 0, 1);

@@ -11,7 +11,7 @@ pub use build::{build, build_together};
 pub use hip::{Hip, build_as_hip};
 pub use manual::expect_support_page;
 pub use process::{Output, run};
-pub use recording::{Recording, double_as, rewarp, rewarp_path};
+pub use recording::{DEFERRAL_LOG, Recording, double_as, rewarp, rewarp_path};
 pub use tools::{
     conda_environment, cuda_home, hip_7_headers, library_headers, lldb, python_packages, repository, tool,
 };

@@ -8,6 +8,9 @@ use tempfile::TempDir;
 
 use crate::{Output, run};
 
+/// The variable with which `record` says how many calls the program has deferred.
+pub const DEFERRAL_LOG: (&str, &str) = ("REWARP_LOG", "rewarp_host::record::fast=debug");
+
 /// Cargo builds it for the tests of the root package.
 pub fn rewarp_path() -> PathBuf {
     let test = std::env::current_exe().unwrap();
@@ -66,6 +69,12 @@ impl Recording {
         let device = &recording.run("info", &["--json"]).json()["devices"][0];
         assert_eq!(device["name"], "Fake GPU", "{:?}", recording.output);
         recording
+    }
+
+    /// How many calls took no stop, in a recording that was made with [`DEFERRAL_LOG`].
+    pub fn deferred_calls(&self) -> u32 {
+        let counts = self.output.stderr.lines().filter_map(|line| line.split_once("has deferred calls="));
+        counts.map(|(_, count)| count.parse::<u32>().unwrap()).sum()
     }
 
     pub fn folder(&self) -> &Path {

@@ -11,6 +11,7 @@ use rewarp_api::plugin::Out;
 use rewarp_schema::{DeviceAddr, ModuleId};
 
 use super::Query;
+use super::permits::Pointer;
 use super::platform::DEVICE;
 use super::queues::Events;
 use crate::constants::*;
@@ -45,8 +46,11 @@ calls! { c;
     };
     Status clRetainKernel(kernel: u64) => c.state.kernels.retain(kernel);
     Status clReleaseKernel(kernel: u64) => c.release_kernel(kernel);
-    Status clSetKernelArg(kernel: u64, index: u32, size: u64, value: u64) =>
-        c.argument(kernel, index as usize, size, value).and_then(|argument| c.set_argument(kernel, index, argument));
+    Status clSetKernelArg(kernel: u64, index: u32, size: u64, value: Pointer) => {
+        let argument = c.argument(kernel, index as usize, size, value.address)?;
+        c.permit_argument(&argument, value);
+        c.set_argument(kernel, index, argument)
+    };
     Status clSetKernelArgSVMPointer(kernel: u64, index: u32, start: u64) => {
         let allocation = c.state.device.memory().allocation_at(DeviceAddr(start));
         ensure(start == 0 || c.is_svm(start, 0), CL_INVALID_ARG_VALUE)?;
@@ -92,11 +96,14 @@ calls! { c;
             CL_KERNEL_PRIVATE_MEM_SIZE => 0u64,
         })
     };
-    #[Launch] Status clEnqueueNDRangeKernel(queue: u64, kernel: u64, dimensions: u32, offset: u64, global: u64, local: u64, events: Events) => {
+    #[Launch] Status clEnqueueNDRangeKernel(queue: u64, kernel: u64, dimensions: u32, offset: Pointer, global: Pointer, local: Pointer, events: Events) => {
         let kernel = c.kernel_for(queue, kernel)?;
         ensure((1..=3).contains(&dimensions), CL_INVALID_WORK_DIMENSION)?;
-        let sizes = |at, rest| -> Result<Option<[u64; 3]>> {
-            let given = if at == 0 { return Ok(None) } else { c.call.array(at, dimensions.into())? };
+        if events.count == 0 && events.out.is_null() {
+            c.permit_same(&[offset, global, local], dimensions as usize * size_of::<u64>());
+        }
+        let sizes = |at: Pointer, rest| -> Result<Option<[u64; 3]>> {
+            let given = if at.address == 0 { return Ok(None) } else { c.call.array(at.address, dimensions.into())? };
             Ok(Some(std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(rest))))
         };
         let offset = sizes(offset, 0)?.unwrap_or_default();

@@ -43,6 +43,7 @@ mod builds;
 mod events;
 mod images;
 mod kernels;
+mod permits;
 mod platform;
 mod programs;
 mod queues;
@@ -58,6 +59,7 @@ pub use events::Event;
 #[cfg(test)]
 pub use images::ImageDesc;
 pub use kernels::Kernel;
+pub use permits::keeps_permits;
 pub use programs::Program;
 pub use queues::{Order, Queue};
 use rewarp_api::plugin::{Argument, BadPointer, Call, Out, Plain, Role};

@@ -96,7 +96,10 @@ calls! { c;
         };
         c.answer(&query, answer)
     };
-    Status clFlush(queue: u64) => c.state.queues.get(queue).map(drop);
+    Status clFlush(queue: u64) => {
+        c.state.queues.get(queue)?;
+        c.permit_same(&[], 0)
+    };
     Status clFinish(queue: u64) => {
         let open = c.state.queues.get(queue)?.open.iter().copied().collect();
         match c.finish_after(open, 0) {
