@@ -107,14 +107,25 @@ pub(crate) fn fit_vectors(recorded: &[u8], len: usize, wide: bool) -> Vec<u8> {
 
 /// The 64-bit register of which `register` is a part.
 pub(crate) fn general_register(of: &mut user_regs_struct, register: Register) -> Option<&mut u64> {
-    if !register.is_gpr() {
-        return None;
-    }
-    let user_regs_struct {
-        rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15, ..
-    } = of;
-    let all = [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15];
-    all.into_iter().nth(register.full_register().number())
+    Some(match register.full_register() {
+        Register::RAX => &mut of.rax,
+        Register::RCX => &mut of.rcx,
+        Register::RDX => &mut of.rdx,
+        Register::RBX => &mut of.rbx,
+        Register::RSP => &mut of.rsp,
+        Register::RBP => &mut of.rbp,
+        Register::RSI => &mut of.rsi,
+        Register::RDI => &mut of.rdi,
+        Register::R8 => &mut of.r8,
+        Register::R9 => &mut of.r9,
+        Register::R10 => &mut of.r10,
+        Register::R11 => &mut of.r11,
+        Register::R12 => &mut of.r12,
+        Register::R13 => &mut of.r13,
+        Register::R14 => &mut of.r14,
+        Register::R15 => &mut of.r15,
+        _ => return None,
+    })
 }
 
 /// The six arguments of a syscall.

@@ -21,7 +21,7 @@ pub(crate) trait Message: Sized {
 /// Appends `value` to `to`, in Cap'n Proto's stream framing.
 pub(crate) fn encode<M: Message>(value: &M, to: &mut Vec<u8>) -> Result<(), Error> {
     // Most events fit here, which saves an allocation for each.
-    let mut scratch = [capnp::word(0, 0, 0, 0, 0, 0, 0, 0); 128];
+    let mut scratch = [capnp::word(0, 0, 0, 0, 0, 0, 0, 0); 64];
     let mut builder =
         message::Builder::new(ScratchSpaceHeapAllocator::new(Word::words_to_bytes_mut(&mut scratch)));
     value.write(builder.init_root());

@@ -74,6 +74,8 @@ struct Recorder<'a> {
     touched: touched::Touched,
     streams: streams::Streams,
     inode_filter: fast::InodeFilter,
+    /// A copy of the fast path's buffer. It is kept for its allocation.
+    fast_records: Vec<u8>,
     alarm: Alarm,
     /// What the kernel may write as the current thread ends, or replaces its program.
     released: Vec<Range<u64>>,
@@ -119,6 +121,7 @@ pub fn record(command: &Command, trace: &mut TraceWriter, runtime: &mut dyn Runt
         files: files::Files::new(),
         streams,
         inode_filter,
+        fast_records: Vec::new(),
         alarm,
         released: Vec::new(),
         first_process: tracee.tid,

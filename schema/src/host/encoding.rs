@@ -43,6 +43,10 @@ impl Message for HostEvent {
     }
 
     fn read(from: event::Reader<'_>) -> Result<Self, Error> {
+        let mut effects = Vec::new();
+        for effect in from.get_effects()? {
+            effects.push(Effect::read(effect)?);
+        }
         Ok(Self {
             tid: Tid(from.get_tid()),
             ticks: Ticks(from.get_ticks()),
@@ -56,7 +60,7 @@ impl Message for HostEvent {
                 event::Pause(()) => Cause::Pause,
                 event::Signal(it) => Cause::Signal { number: it.get_number(), rcx: it.get_rcx() },
             },
-            effects: from.get_effects()?.iter().map(Effect::read).collect::<Result<_, _>>()?,
+            effects,
         })
     }
 }

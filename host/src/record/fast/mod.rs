@@ -19,7 +19,7 @@ pub use permits::{Permits, add_permit};
 use rewarp_schema::host::Cause;
 use rewarp_schema::{Pid, Ticks};
 pub use routine::add_routines;
-use routine::{MOST_ROOM, NO_TRAP, OutputHeader, Record, SAVED};
+use routine::{MOST_ROOM, NO_TRAP, OutputHeader, Record};
 use zerocopy::FromBytes;
 
 use super::Recorder;
@@ -31,7 +31,7 @@ use crate::cpu::set_edx_eax;
 use crate::error::Attempt;
 use crate::layout::*;
 use crate::regions::FileId;
-use crate::registers::{after_syscall, general_register};
+use crate::registers::after_syscall;
 use crate::sys::procfs::{self, RunState};
 use crate::sys::tracee::Status;
 use crate::translate::context::Context;
@@ -183,7 +183,8 @@ impl Recorder<'_> {
     pub fn log_fast_path(&mut self, thread: &mut Thread, budget: u64, batch: &mut Batch) -> Result<()> {
         let context = thread.context();
         context.read(SLOW_FDS, &mut thread.slow_fds.borrow_mut().0);
-        let mut buffer = vec![0; context.get(BUFFER_USED).min(BUFFER_BYTES) as usize];
+        let mut buffer = std::mem::take(&mut self.fast_records);
+        buffer.resize(context.get(BUFFER_USED).min(BUFFER_BYTES) as usize, 0);
         context.read(BUFFER, &mut buffer);
         let started = self.log.ticks;
         let mut pieces = Vec::new();
@@ -204,6 +205,7 @@ impl Recorder<'_> {
             }
             at = record.end as usize;
         }
+        self.fast_records = buffer;
         if batch.calls > 0 {
             tracing::debug!(calls = batch.calls, "the program has deferred");
             self.runtime.end_of_deferred(Pid(thread.pid));
@@ -251,11 +253,8 @@ fn split_outputs<'a>(mut outputs: &'a [u8], pieces: &mut Vec<Piece<'a>>) -> Resu
 
 /// The registers with which a record began. `rest` has those that it does not hold.
 fn registers_before(record: &Record, rest: &user_regs_struct) -> user_regs_struct {
-    let mut before = user_regs_struct { rip: record.pc, eflags: record.flags, ..*rest };
-    for (register, value) in SAVED.into_iter().zip(record.registers) {
-        if let Some(register) = general_register(&mut before, register.into()) {
-            *register = value;
-        }
-    }
-    before
+    // In the order of `SAVED`.
+    let [rax, rcx, r11, rsp, rdi, rsi, rdx, r10, r8, r9, rbx, rbp, r12, r13, r14, r15] = record.registers;
+    let rest = user_regs_struct { rip: record.pc, eflags: record.flags, ..*rest };
+    user_regs_struct { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15, ..rest }
 }

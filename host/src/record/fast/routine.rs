@@ -43,7 +43,7 @@ pub struct OutputHeader {
 }
 
 /// The order of the registers in a record: first those that the routine uses, then the six arguments, then the rest.
-pub const SAVED: [AsmRegister64; 16] =
+const SAVED: [AsmRegister64; 16] =
     [rax, rcx, r11, rsp, rdi, rsi, rdx, r10, r8, r9, rbx, rbp, r12, r13, r14, r15];
 /// The context's slots in which the routine keeps the first four of those registers.
 const SLOTS: [u64; 4] = [SAVED_RAX, SAVED_RCX, SAVED_R11, SAVED_RSP];
