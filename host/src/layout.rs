@@ -29,10 +29,8 @@ pub const PORTABLE_COMPONENTS: u64 = STUBS + 0x400;
 pub const PATH: u64 = STUBS + 0x100;
 /// Tells whether an access touches a watched range.
 pub const WATCH_CHECK: u64 = STUBS + 0x200;
-/// Returns to the address in `r10`, which has just been popped.
-pub const RETURN: u64 = STUBS + 0x540;
-/// Where [`RETURN`] goes if the return table is wrong or empty, and for the last tick of a budget.
-pub const RETURN_MISS: u64 = RETURN - 0x20;
+/// Where a return goes if the return table is wrong or empty, and for the last tick of a budget.
+pub const RETURN_MISS: u64 = STUBS + 0x520;
 /// Completes a call whose target has no entry yet, and stops.
 pub const LEAVE_BY_CALL: u64 = STUBS + 0x600;
 /// Like [`LEAVE_BY_CALL`], for a single step, whose code does not last long enough to be returned to.

@@ -72,6 +72,23 @@ impl Code {
         self.dword(BRANCH_TABLE.start);
     }
 
+    /// Ticks, and returns to where the return table says. For the last tick of a budget it goes on to what is emitted
+    /// next, which must lead to [`RETURN_MISS`].
+    pub fn finish_return(&mut self) {
+        self.count_tick();
+        let spent = self.short(JRCXZ);
+        // movzx ecx, sp; mov ecx, [RETURN_TABLE + rcx * 4]; push rcx; ret
+        self.raw(&[0x0f, 0xb7, 0xcc, 0x8b, 0x0c, 0x8d]);
+        self.dword(RETURN_TABLE.start);
+        self.raw(&[0x51, 0xc3]);
+        self.land(spent);
+    }
+
+    /// `lea r11, [r11 - 1]; mov ecx, r11d`
+    fn count_tick(&mut self) {
+        self.raw(&[0x4d, 0x8d, 0x5b, 0xff, 0x44, 0x89, 0xd9]);
+    }
+
     /// `lea r11, [r11 + 1]`
     pub fn take_back_tick(&mut self) {
         self.raw(&[0x4d, 0x8d, 0x5b, 1]);
@@ -79,8 +96,7 @@ impl Code {
 
     /// Counts a tick through `rcx`, and after the last of the budget goes to `spent`, which is just before here.
     pub fn tick(&mut self, spent: u64) {
-        // lea r11, [r11 - 1]; mov ecx, r11d
-        self.raw(&[0x4d, 0x8d, 0x5b, 0xff, 0x44, 0x89, 0xd9]);
+        self.count_tick();
         self.back(JRCXZ, spent);
     }
 
@@ -274,7 +290,7 @@ impl Block<'_> {
         if self.single_step {
             self.cache.hot.jump(MISS);
         } else if is_plain_return {
-            self.cache.hot.jump(RETURN);
+            self.cache.hot.finish_return();
             self.cache.emit_return_miss();
         } else {
             self.cache.hot.look_up_target();

@@ -5,7 +5,7 @@
 
 use iced_x86::code_asm::*;
 
-use super::emit::{Code, INT3};
+use super::emit::Code;
 use super::handover;
 use crate::cpu::{COMPONENTS_PORTABLE, DIRECTION_FLAG};
 use crate::layout::*;
@@ -33,7 +33,7 @@ impl Routines {
             a.mov(dword_ptr(EXIT), MISS_EXIT as u32)?;
             a.jmp(LEAVE)
         })?;
-        routines.add(RETURN_MISS, |a| a.db(&return_routine().bytes))?;
+        routines.add(RETURN_MISS, |a| a.db(&return_miss().bytes))?;
         routines.add(LEAVE_BY_CALL, leave_by_call)?;
         routines.add(STEP_BY_CALL, |a| {
             a.mov(qword_ptr(rsp), r10)?;
@@ -56,20 +56,12 @@ impl Routines {
     }
 }
 
-/// The routines at `RETURN_MISS` and `RETURN`. They lie together, so that a short branch reaches one from the other.
-fn return_routine() -> Code {
+fn return_miss() -> Code {
     let mut code = Code { base: RETURN_MISS, bytes: Vec::new() };
     // The tick that was counted is left to a landing pad.
     code.take_back_tick();
     code.restore_return_address();
     code.look_up_target();
-    code.bytes.resize((RETURN - RETURN_MISS) as usize, INT3);
-
-    code.tick(RETURN_MISS);
-    // movzx ecx, sp; mov ecx, [RETURN_TABLE + rcx * 4]; push rcx; ret
-    code.raw(&[0x0f, 0xb7, 0xcc, 0x8b, 0x0c, 0x8d]);
-    code.dword(RETURN_TABLE.start);
-    code.raw(&[0x51, 0xc3]);
     code
 }
 

@@ -63,7 +63,8 @@ fn bound(&Memory { start, size, image, .. }: &Memory) -> Argument {
 
 impl Cx<'_, '_> {
     pub(super) fn set_argument(&mut self, kernel: u64, index: u32, argument: Argument) -> Result {
-        let slot = self.state.kernels.get(kernel)?.arguments.get_mut(index as usize).ok_or(CL_INVALID_ARG_INDEX)?;
+        let slot =
+            self.state.kernels.get(kernel)?.arguments.get_mut(index as usize).ok_or(CL_INVALID_ARG_INDEX)?;
         // With another amount of local memory, a launch that has a permit may fail.
         if let Argument::Local(size) = argument
             && !matches!(slot, Some(Argument::Local(old)) if *old == size)
