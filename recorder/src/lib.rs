@@ -6,6 +6,7 @@
 mod callbacks;
 mod catalog;
 mod detour;
+mod dormant;
 mod interrupt;
 mod library_folder;
 mod live;

@@ -40,6 +40,8 @@ pub struct Space {
     pub observable: Vec<(TrapId, HostAddr)>,
     /// The mappings that have traps, the latest last.
     pub libraries: Vec<Trapped>,
+    /// [`crate::dormant::Dormant::sizes`] for each library that is yet to start, by the address of its `DT_INIT` function.
+    pub dormant: HashMap<HostAddr, Vec<u64>>,
     constants: HashMap<Vec<u8>, HostAddr>,
     data_used: u64,
     data_mapped: u64,

@@ -9,10 +9,13 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use rewarp_api::plugin::{DeviceControl, Fatal, Host, Observer, Options};
-use rewarp_host::record::{CodeMapping, Program, Runtime, RuntimeError, Terms, TrapId, TrapOutcome};
+use rewarp_host::record::{
+    CodeMapping, Program, Runtime, RuntimeError, Terms, TrapId, TrapOutcome, trap_code,
+};
 use rewarp_schema::{HostAddr, Pid, Tid};
 
 use crate::catalog::{Catalog, Handling};
+use crate::dormant::STARTING;
 use crate::interrupt::Interruption;
 use crate::process::{Caller, Space, Trapped, holds_trap};
 use crate::runtimes::Runtimes;
@@ -176,6 +179,12 @@ impl Runtime for Router {
             if let Some(at) = address(offset) {
                 space.libc.insert(name, at);
             }
+        }
+        if let Some(library) = &findings.dormant
+            && let Some(at) = address(library.start)
+        {
+            program.write(at, &trap_code(STARTING))?;
+            space.dormant.insert(at, library.sizes.clone());
         }
         // A stand-in has all of its traps already.
         let mut is_stand_in = None;

@@ -15,6 +15,7 @@ use rewarp_schema::{HostAddr, OperationId, Tid};
 use crate::callbacks::Detours;
 use crate::catalog::{Catalog, Handling, PluginIndex};
 use crate::detour::{Purpose, RETURNED, WORKER_IDLE, WORKER_STARTED};
+use crate::dormant::STARTING;
 use crate::permits::permit_of;
 use crate::process::Caller;
 
@@ -75,6 +76,7 @@ impl Runtimes {
             RETURNED => self.returned(caller, options)?,
             WORKER_STARTED => self.detach_worker(caller)?,
             WORKER_IDLE => self.next_callback(caller)?,
+            STARTING => caller.skip_constructors().map(|()| TrapOutcome::Done)?,
             _ => self.call(caller, id, options)?,
         };
         // Detours stack: the one that is added last runs first.

@@ -12,6 +12,7 @@ use object::{LittleEndian as LE, ReadCache, SectionIndex};
 use rewarp_host::record::{CodeMapping, TrapId};
 
 use crate::catalog::Catalog;
+use crate::dormant::{self, Dormant};
 
 /// Only the file that defines this is taken for the C library.
 const LIBC_MARKER: &str = "__libc_start_main";
@@ -22,12 +23,13 @@ pub const LIBC_FUNCTIONS: [&str; 4] = ["printf", "exit", "pthread_create", "pthr
 pub struct Findings {
     pub traps: Vec<(TrapId, u64)>,
     pub libc: Vec<(&'static str, u64)>,
+    pub dormant: Option<Dormant>,
     /// Why this executable cannot be recorded.
     pub refusal: Option<&'static str>,
 }
 
 type Header = FileHeader64<LE>;
-type Data<'a> = &'a ReadCache<&'a File>;
+pub type Data<'a> = &'a ReadCache<&'a File>;
 /// The symbols of interest, with the offsets of those that the file defines.
 type Symbols<'a> = HashMap<&'a [u8], Vec<u64>>;
 
@@ -83,6 +85,10 @@ fn try_inspect(data: Data, catalog: &Catalog) -> object::Result<Findings> {
             findings.traps.extend(catalog.id(name.as_bytes()).zip(offset_in_file(segments, address)));
         }
     }
+    if holds_a_library && !is_executable {
+        let sonames = Vec::from_iter(catalog.plugins.iter().flat_map(|plugin| plugin.dormant_libraries()));
+        findings.dormant = dormant::find(data, segments, &sonames);
+    }
     findings.traps.sort();
     for name in LIBC_FUNCTIONS {
         // Before glibc 2.34, the thread functions had a library of their own.
@@ -94,7 +100,7 @@ fn try_inspect(data: Data, catalog: &Catalog) -> object::Result<Findings> {
     Ok(findings)
 }
 
-fn offset_in_file(segments: &[elf::ProgramHeader64<LE>], address: u64) -> Option<u64> {
+pub fn offset_in_file(segments: &[elf::ProgramHeader64<LE>], address: u64) -> Option<u64> {
     let mut loads = segments.iter().filter(|it| it.p_type(LE) == elf::PT_LOAD);
     let segment = loads.find(|it| address.wrapping_sub(it.p_vaddr(LE)) < it.p_filesz(LE))?;
     Some(address.wrapping_sub(segment.p_vaddr(LE)).wrapping_add(segment.p_offset(LE)))

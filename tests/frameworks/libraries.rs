@@ -42,6 +42,16 @@ fn solvers_of_systems_agree_with_numpy() {
 }
 
 #[test]
+fn a_library_that_is_answered_runs_no_constructor() {
+    for (soname, expected) in [("libcusparse.so.12", ""), ("libown.so", "made\ndestroyed\n")] {
+        let library =
+            build(program("constructors.c"), &["-shared", "-fPIC", &format!("-Wl,-soname,{soname}")]);
+        let recording = Recording::of("env", &[&format!("LD_PRELOAD={}", library.display()), "true"]);
+        assert_eq!(recording.expect_same_replay().output.success().stdout, expected);
+    }
+}
+
+#[test]
 fn cudnn_agrees_with_numpy() {
     expect_clean(&record_script("layers.py", "3"));
 }

@@ -63,6 +63,10 @@ impl Plugin for Runtime {
         if self.observed().is_empty() { &[] } else { &clients::ON_REQUEST }
     }
 
+    fn dormant_libraries(&self) -> Vec<&'static str> {
+        if self.observed().is_empty() { Vec::new() } else { rewarp_cuda_libraries::dormant() }
+    }
+
     fn variables(&self, environment: &[(OsString, OsString)]) -> Vec<(&'static str, OsString)> {
         if self.observed().is_empty() {
             return Vec::new();

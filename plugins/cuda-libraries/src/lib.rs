@@ -34,7 +34,7 @@ pub use compiler::variables;
 pub use dnn::ATTENTION_VARIABLES;
 pub use error::{Error, Status};
 pub use forward::{Failed, Forwarder, Real, is_forwarded, is_soname, sonames};
-pub use library::{failure, is_function, libraries, role};
+pub use library::{dormant, failure, is_function, libraries, role};
 pub use module::{LibraryCalls, Routine, Scrutiny, one_step};
 pub use row::Work;
 pub use session::{Copy, Libraries, OBSERVED, Runtime};

@@ -131,6 +131,12 @@ pub fn libraries() -> Vec<plugin::Library> {
     ALL.iter().map(describe).collect()
 }
 
+/// The sonames of the libraries whose own code never runs. cuRAND's does, for its host generators.
+pub fn dormant() -> Vec<&'static str> {
+    let others = ALL.iter().filter(|library| library.sonames != rand::LIBRARY.sonames);
+    others.flat_map(|library| library.sonames).copied().collect()
+}
+
 pub fn role(symbol: &str) -> Option<Role> {
     function(symbol).map(|function| function.row.role)
 }

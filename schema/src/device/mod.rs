@@ -81,8 +81,8 @@ pub enum Action {
     },
     /// A launch's snapshots, added after the recording.
     Recomputed(Snapshot),
-    /// The bytes that the program had never written. Only the trace of an extracted launch has this record, since all
-    /// else in it counts as written.
+    /// These bytes count as never written: a pool has given them out anew. In the trace of an extracted launch, they are
+    /// all that the program had not written.
     Unwritten(Vec<Range<DeviceAddr>>),
     /// The call has kept the addresses of this memory, for a copy in a graph that runs later.
     Borrowed(Vec<Range<DeviceAddr>>),

@@ -112,6 +112,11 @@ pub trait Plugin: Sync {
         &[]
     }
 
+    /// The sonames of the shared libraries of which no code is to run in the program, not even their constructors.
+    fn dormant_libraries(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
     /// The variables to set for a program that would otherwise start with `environment`.
     fn variables(&self, _environment: &[(OsString, OsString)]) -> Vec<(&'static str, OsString)> {
         Vec::new()
