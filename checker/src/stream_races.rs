@@ -163,7 +163,7 @@ fn race(earlier: &OperationUse, later: &OperationUse, address: u64, buffers: &Bu
         Draft::new(Kind::UseAfterFree, message, vec![earlier.used.remark(), later.used.remark()])
     } else {
         let place = if earlier.stream == later.stream {
-            "one graph or out-of-order queue"
+            "one graph, group of collectives or out-of-order queue"
         } else {
             "different streams"
         };

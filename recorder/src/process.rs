@@ -232,7 +232,9 @@ impl Host for Caller<'_> {
 
     fn warn(&mut self, message: &str) {
         if self.warned.insert(message.into()) {
-            eprintln!("rewarp: {message}");
+            // One write keeps the line whole among those of a job's other ranks.
+            let line = format!("rewarp: {message}\n");
+            eprint!("{line}");
         }
     }
 
