@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rewarp_analysis::DeviceLog;
 use rewarp_host::replay::{Goal, Machine, Mapping, Moment, Options, Stop};
-use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Trace};
+use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Tid, Trace};
 use rewarp_symbols::{Calls, Loaded, Scope, Symbols, Unwinding};
 
 use crate::error::Error;
@@ -118,16 +118,16 @@ impl<'a> Replay<'a> {
         })
     }
 
-    /// The current thread's registers from which its stack is unwound.
-    fn unwinding(&self) -> Option<Unwinding> {
-        let registers = self.machine.registers(self.machine.current_thread()).ok()?.general;
+    /// The registers from which a thread's stack is unwound.
+    fn unwinding(&self, thread: Tid) -> Option<Unwinding> {
+        let registers = self.machine.general_registers(thread).ok()?;
         Some(Unwinding { pc: registers.rip, sp: registers.rsp, fp: registers.rbp })
     }
 
     /// Finds the stack frame that holds `address`, and returns the registers that its caller will have once it
     /// returns. The thread must be stopped in a call of the runtime.
     pub fn caller_of_frame_holding(&mut self, address: u64) -> Option<Unwinding> {
-        let at = self.unwinding().filter(|it| it.sp <= address)?;
+        let at = self.unwinding(self.machine.current_thread()).filter(|it| it.sp <= address)?;
         self.with_calls(|calls| calls.callers(at, true).find(|caller| address < caller.sp))
     }
 
@@ -156,7 +156,11 @@ impl<'a> Replay<'a> {
 
     /// The current thread's return addresses, innermost first.
     pub fn return_addresses(&mut self, stopped: Stopped, most: usize) -> Vec<u64> {
-        let Some(at) = self.unwinding() else { return Vec::new() };
+        self.return_addresses_of(self.machine.current_thread(), stopped, most)
+    }
+
+    fn return_addresses_of(&mut self, thread: Tid, stopped: Stopped, most: usize) -> Vec<u64> {
+        let Some(at) = self.unwinding(thread) else { return Vec::new() };
         let mut addresses = Vec::new();
         if stopped == Stopped::AfterAccess {
             addresses.push(at.pc);
@@ -169,10 +173,14 @@ impl<'a> Replay<'a> {
     }
 
     pub fn backtrace(&mut self, stopped: Stopped) -> Vec<Frame> {
-        let addresses = self.return_addresses(stopped, MAX_FRAMES);
+        self.backtrace_of(self.machine.current_thread(), stopped)
+    }
+
+    pub fn backtrace_of(&mut self, thread: Tid, stopped: Stopped) -> Vec<Frame> {
+        let addresses = self.return_addresses_of(thread, stopped, MAX_FRAMES);
         let mappings = self.mappings();
         let files = mappings.iter().filter_map(|it| Some((it.path.as_deref()?, it.start.0)));
-        let registers = self.machine.general_registers(self.machine.current_thread());
+        let registers = self.machine.general_registers(thread);
         let thread_pointer = registers.map_or(0, |it| it.fs_base);
         let (native, python) = self.with_calls(|calls| {
             let interpreter = calls.interpreter(files);

@@ -58,6 +58,18 @@ fn check_says_who_waits_for_whom() {
 }
 
 #[test]
+fn windows_that_begin_in_a_hang_show_where_each_rank_stands() {
+    let job = Job::new(2);
+    job.record_with(
+        &["--last", "300ms", "--segment-length", "100ms"],
+        &build_with_nccl("stall.cu", &[]),
+        &[],
+    );
+    let report = job.run_on_all("check", &["--json"]);
+    expect_finding(&report, "collective", "rank 0 waits in `ncclAllReduce", "stall.cu", "stall");
+}
+
+#[test]
 fn a_collective_stays_within_its_buffers() {
     let report = record("overrun").run_on_all("check", &["--json"]);
     let report = report.expect_status(1).json();

@@ -49,10 +49,14 @@ impl Job {
 
     /// Starts a recorder for each rank, and gives what each has printed.
     fn record(&self, program: &Path, arguments: &[&str]) -> Vec<Output> {
+        self.record_with(&[], program, arguments)
+    }
+
+    fn record_with(&self, options: &[&str], program: &Path, arguments: &[&str]) -> Vec<Output> {
         let record = |rank: usize| {
             let mut record = self.command(rewarp());
             record.env("RANK", rank.to_string()).args(["record", "--device", "soft", "-o", "%q{RANK}.rwt"]);
-            run(record.arg(program).args(arguments))
+            run(record.args(options).arg(program).args(arguments))
         };
         std::thread::scope(|scope| {
             let recorders =

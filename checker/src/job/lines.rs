@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rewarp_analysis::DeviceLog;
 use rewarp_analysis::job::{CallIndex, Job, ProcessIndex};
-use rewarp_analysis::{DeviceLog, LogError};
 use rewarp_schema::{EventIndex, Trace};
 
+use super::standstill::{self, When};
 use crate::Error;
 use crate::callers::{Forward, callers};
 use crate::finding::{Frame, Note, Site};
@@ -25,6 +26,13 @@ pub struct Remark {
     pub text: String,
 }
 
+/// A rank whose main thread is to be shown, where it has no call that could be.
+pub struct Standstill {
+    pub process: ProcessIndex,
+    pub rank: u32,
+    pub when: When,
+}
+
 pub struct Lines<'a> {
     job: &'a Job,
     paths: &'a [PathBuf],
@@ -36,11 +44,13 @@ impl<'a> Lines<'a> {
         Self { job, paths, frames: HashMap::new() }
     }
 
+    fn trace_of(&self, process: ProcessIndex) -> Result<Arc<Trace>, Error> {
+        Ok(Arc::new(Trace::open(&self.paths[self.job.processes[process].trace])?))
+    }
+
     /// Replays one process, and keeps its backtrace at each of `events`.
     fn replay(&mut self, index: ProcessIndex, events: Vec<EventIndex>) -> Result<(), Error> {
-        let process = &self.job.processes[index];
-        let trace = Trace::open(&self.paths[process.trace]).map_err(LogError::from)?;
-        let log = DeviceLog::open(Arc::new(trace), Some(process.pid))?;
+        let log = DeviceLog::open(self.trace_of(index)?, Some(self.job.processes[index].pid))?;
         for (event, caller) in callers(&log, events, Forward::Unwanted)? {
             self.frames.insert((index, event), caller.frames);
         }
@@ -80,6 +90,22 @@ impl<'a> Lines<'a> {
             is_call: true,
         };
         remarks.iter().map(note).collect()
+    }
+
+    pub fn standstill(&self, &Standstill { process, rank, when }: &Standstill) -> Option<Note> {
+        let moment = match when {
+            When::TraceBegins => "its trace begins, after that call",
+            When::JobEnds => "the job ends",
+        };
+        let text = format!("in {}, rank {rank} is here when {moment}", self.whereabouts(process));
+        let pid = self.job.processes[process].pid;
+        match self.trace_of(process).and_then(|trace| standstill::note(&trace, pid, when, text)) {
+            Ok(note) => note,
+            Err(error) => {
+                tracing::warn!(%error, "a finding lacks the place at which a rank stands");
+                None
+            }
+        }
     }
 
     fn place_of(&self, call: CallIndex) -> (ProcessIndex, EventIndex) {

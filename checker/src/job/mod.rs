@@ -5,6 +5,7 @@
 
 mod lines;
 mod merge;
+mod standstill;
 mod wording;
 
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use lines::Lines;
 use rewarp_analysis::job::{Absence, Cause, Fault, Job};
 use rewarp_api::check::{Circumstances, Kind};
 use rewarp_schema::{Outcome, Trace};
+use wording::Story;
 
 use crate::finding::{Finding, Identity};
 use crate::suppressions::{Candidate, Tally};
@@ -94,8 +96,9 @@ impl JobCheck {
     }
 
     fn finding(&self, faults: &[Fault], lines: &mut Lines<'_>) -> Finding {
-        let (message, remarks) = wording::tell(&self.job, faults, lines);
+        let Story { message, remarks, standstills } = wording::tell(&self.job, faults, lines);
         let mut notes = lines.notes(&remarks);
+        notes.extend(standstills.iter().filter_map(|it| lines.standstill(it)));
         let mut sites = Vec::new();
         for site in notes.iter().filter_map(|note| note.users_site()) {
             if !sites.contains(site) {

@@ -4,9 +4,11 @@
 //! the finding should show. `lines.rs` then gives those remarks their source lines.
 
 use rewarp_analysis::job::{Absence, CallIndex, Cause, Fault, Job, name_ranks};
+use rewarp_schema::EventIndex;
 use rewarp_schema::device::{Channel, Collective, Signature};
 
-use super::lines::{Lines, Remark};
+use super::lines::{Lines, Remark, Standstill};
+use super::standstill::When;
 
 /// One fault can make many other ranks wait. A message names at most this many.
 const MOST_FAULTS: usize = 8;
@@ -15,16 +17,23 @@ struct Describer<'a, 'b> {
     job: &'a Job,
     lines: &'a mut Lines<'b>,
     remarks: Vec<Remark>,
+    standstills: Vec<Standstill>,
 }
 
-/// Returns the message, and the calls to show, of which there is at least one.
-pub fn tell(job: &Job, faults: &[Fault], lines: &mut Lines<'_>) -> (String, Vec<Remark>) {
-    let mut teller = Describer { job, lines, remarks: Vec::new() };
+pub struct Story {
+    pub message: String,
+    /// The calls to show, of which there is at least one.
+    pub remarks: Vec<Remark>,
+    pub standstills: Vec<Standstill>,
+}
+
+pub fn tell(job: &Job, faults: &[Fault], lines: &mut Lines<'_>) -> Story {
+    let mut teller = Describer { job, lines, remarks: Vec::new(), standstills: Vec::new() };
     let mut clauses = Vec::from_iter(faults.iter().take(MOST_FAULTS).map(|fault| teller.fault(fault)));
     if faults.len() > MOST_FAULTS {
         clauses.push(format!("and {} more waits follow from these", faults.len() - MOST_FAULTS));
     }
-    (clauses.join("; "), teller.remarks)
+    Story { message: clauses.join("; "), remarks: teller.remarks, standstills: teller.standstills }
 }
 
 /// Names the first part in which two calls differ.
@@ -69,6 +78,14 @@ impl Describer<'_, '_> {
         let event = call.collective.called;
         if !self.remarks.iter().any(|it| it.process == call.process && it.event == event) {
             self.remarks.push(Remark { process: call.process, event, text: format!("{text} {what}") });
+            // A window has all earlier calls at its first event.
+            if event == EventIndex(0) && call.is_stuck() {
+                self.standstills.push(Standstill {
+                    process: call.process,
+                    rank: call.rank(),
+                    when: When::TraceBegins,
+                });
+            }
         }
     }
 
@@ -154,6 +171,9 @@ impl Describer<'_, '_> {
                 event,
                 text: format!("rank {rank} makes its last call of the runtime"),
             });
+        }
+        if member.left.is_none() {
+            self.standstills.push(Standstill { process, rank, when: When::JobEnds });
         }
         if skipped != waiter {
             format!("rank {rank} skips {}, so {waiting}", self.call(skipped))
