@@ -61,6 +61,6 @@ impl SealedProcess {
 
 impl Drop for SealedProcess {
     fn drop(&mut self) {
-        process::kill_and_reap(self.tracee.tid);
+        process::kill_in_background(self.tracee.tid);
     }
 }

@@ -81,6 +81,16 @@ pub fn release(tid: i32) {
     let _ = sched_setaffinity(Pid::from_raw(tid), &ALL.get());
 }
 
+/// Keeps a thread off the core that this one is on, if it may use others.
+pub fn send_away(tid: i32) {
+    let cores = if PINNED.get().is_some() { Ok(ALL.get()) } else { sched_getaffinity(THIS_THREAD) };
+    if let (Ok(mut others), Ok(own)) = (cores, sched_getcpu())
+        && others.unset(own).is_ok()
+    {
+        let _ = sched_setaffinity(Pid::from_raw(tid), &others);
+    }
+}
+
 /// Now and then, lets the kernel wake this thread from `wait` on an idle core.
 pub fn roaming<T>(wait: impl FnOnce() -> T) -> T {
     if PINNED.get().is_some_and(|pinned| pinned.since.elapsed() > LEASE) {

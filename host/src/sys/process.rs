@@ -1,5 +1,8 @@
 //! Kills the program's processes, and waits for the kernel's reports on them.
 
+use std::cell::Cell;
+
+use super::affinity;
 use super::tracee::{Status, Tracee};
 
 pub fn kill(pid: i32, signal: i32) {
@@ -25,6 +28,25 @@ pub fn reap(tid: i32) {
 pub fn kill_and_reap(pid: i32) {
     kill(pid, libc::SIGKILL);
     reap(pid);
+}
+
+/// A process that has been killed, and is waited for when this is dropped.
+struct Dying(i32);
+
+impl Drop for Dying {
+    fn drop(&mut self) {
+        reap(self.0);
+    }
+}
+
+/// Kills a process, and lets it die on another core, since the kernel takes long to free much memory. It is reaped at
+/// the next call, or when this thread ends.
+pub fn kill_in_background(pid: i32) {
+    thread_local!(static DYING: Cell<Option<Dying>> = const { Cell::new(None) });
+    affinity::send_away(pid);
+    kill(pid, libc::SIGKILL);
+    let dying = Dying(pid);
+    let _ = DYING.try_with(|earlier| earlier.set(Some(dying)));
 }
 
 /// The id of a child or tracee of this thread that has something to report. The report stays unread.

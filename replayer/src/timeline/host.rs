@@ -23,7 +23,7 @@ const SLICE_EVENTS: u64 = 1_000;
 /// While an interpreter may be about to be loaded, a run pauses this often. Python takes more events to start.
 pub const DISCOVERY_EVENTS: u64 = 16;
 /// A seek saves no more checkpoints once it is this near its goal.
-const NEAR_TICKS: u64 = 100_000;
+const NEAR_TICKS: u64 = 200;
 /// A long run spends about one part in this many on making checkpoints.
 const CHECKPOINT_SHARE: u32 = 20;
 
@@ -55,8 +55,10 @@ pub struct HostTrack {
     budget: Budget,
     start: Moment,
     interrupt: Arc<AtomicBool>,
-    /// How long to run before another checkpoint is worth its cost.
-    run_time_due: Duration,
+    /// How long the last checkpoint took to make.
+    save_time: Duration,
+    /// How long the machine has run since it was last saved or restored.
+    unsaved_time: Duration,
     /// Whether a seek may start from one of the trace's keyframes.
     pub uses_keyframes: bool,
     pub python: CodeIndex,
@@ -96,7 +98,8 @@ impl HostTrack {
             budget,
             start,
             interrupt,
-            run_time_due: Duration::ZERO,
+            save_time: Duration::ZERO,
+            unsaved_time: Duration::ZERO,
             uses_keyframes: true,
             python,
             log,
@@ -153,7 +156,7 @@ impl HostTrack {
             let Some(machine) = &mut self.machine else { return Ok(Stop::End) };
             let stop = machine.run(&slice, output)?;
             self.python.look(machine);
-            self.run_time_due = self.run_time_due.saturating_sub(started.elapsed());
+            self.unsaved_time += started.elapsed();
             let now = self.now();
             let is_at_module = module_entry == Some(now.pc) && now != from;
             let is_pause = is_at_module || now.ticks >= last_tick || now.event >= last_event;
@@ -161,7 +164,7 @@ impl HostTrack {
                 Stop::Interrupted => return Err(Error::Interrupted),
                 Stop::Signal(_) if now == origin => {}
                 Stop::Reached if is_pause && !self.meets(goal) => {
-                    if self.run_time_due.is_zero() {
+                    if self.unsaved_time >= self.save_time * CHECKPOINT_SHARE {
                         self.save()?;
                     }
                 }
@@ -182,13 +185,14 @@ impl HostTrack {
 
     fn save(&mut self) -> Result<()> {
         let now = self.now();
+        self.unsaved_time = Duration::ZERO;
         if !self.checkpoints.holds(now) {
             let started = Instant::now();
             let machine = self.machine.as_mut().ok_or_else(no_host)?;
             let added = machine.changed_bytes();
             self.checkpoints.insert(now, work(now), Some(machine.checkpoint()?));
             // Making room is rare and slow. Were it counted, a long stretch would follow with no checkpoint.
-            self.run_time_due = started.elapsed() * CHECKPOINT_SHARE;
+            self.save_time = started.elapsed();
             self.checkpoints.fit(now, work(now), added, self.budget.bytes, |all| {
                 machine.bytes_held_by(all.into_iter().flatten())
             });
@@ -232,11 +236,14 @@ impl HostTrack {
             && let Some((machine, checkpoint)) = self.machine.as_mut().zip(checkpoint.as_ref())
         {
             machine.restore(checkpoint)?;
+            self.unsaved_time = Duration::ZERO;
         }
         Ok(())
     }
 
-    /// Runs most of the way to `ticks`, and leaves ever closer checkpoints for the next step back.
+    /// Runs most of the way to `ticks`, and leaves ever closer checkpoints for the next step back. One is left only
+    /// where making it is quicker than running there again. That is judged by time, since a few ticks may cost many page
+    /// faults.
     fn approach(&mut self, ticks: Ticks) -> Result<()> {
         loop {
             let left = ticks.0.saturating_sub(self.now().ticks.0);
@@ -248,7 +255,9 @@ impl HostTrack {
             if self.rerun(&goal)? == Stop::End || self.now() == before {
                 return Ok(());
             }
-            self.save()?;
+            if self.unsaved_time >= self.save_time {
+                self.save()?;
+            }
         }
     }
 
