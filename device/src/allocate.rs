@@ -189,6 +189,10 @@ impl Device {
     ) -> Result<(), DeviceError> {
         self.allocated += charge(&allocation);
         self.mirror.added(allocation);
+        if allocation.is_mirrored() {
+            // A plugin may have given permits only because there was no such memory.
+            host.withdraw_permits();
+        }
         let Allocation { start, size, kind } = allocation;
         log(host, Action::Allocated { start, size, kind: kind.into(), device })?;
         self.review_budget(host)

@@ -139,7 +139,7 @@ impl Device {
             Some(Duration::MAX)
         } else if is_launch && self.mirror.has_exposed() && self.journal.keeping != Keeping::Changes {
             self.lag.count_launch();
-            if self.may_lag() || host.is_deferred() { None } else { Some(PATIENCE) }
+            if self.may_lag() { None } else { Some(PATIENCE) }
         } else if self.journal.keeping == Keeping::Changes {
             Some(PATIENCE_FOR_SNAPSHOT)
         } else if self.journal.keeping == Keeping::Nothing && self.journal.budget.wait(self.in_use) {

@@ -14,7 +14,7 @@ pub struct Permit {
     pub copies: Vec<Copied>,
     /// In the order of their places.
     pub tests: Vec<Test>,
-    pub outcome: Deferred,
+    pub outcome: Continuation,
 }
 
 pub struct Copied {
@@ -33,7 +33,7 @@ pub struct Test {
 
 /// What a deferred call does in the program.
 #[derive(Clone, Copy)]
-pub enum Deferred {
+pub enum Continuation {
     /// It returns 0. That is allowed only while the runtime gives [`Terms`].
     Returns,
     /// It goes on at this address, with the same registers.

@@ -59,8 +59,8 @@ pub trait Runtime {
 
     /// The thread has made a call earlier, under a [`Permit`]. The runtime sets the registers as for a trap, and they
     /// must come out as the permit says.
-    fn deferred_trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<(), RuntimeError> {
-        self.trap(program, id).map(drop)
+    fn deferred_trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<TrapOutcome, RuntimeError> {
+        self.trap(program, id)
     }
 
     /// All calls that the process has deferred so far have been handed over.
@@ -139,7 +139,7 @@ pub trait Program {
     }
     /// Writes to one of the program's file descriptors, as the program would.
     fn output(&mut self, fd: i32, bytes: &[u8]) -> Result<()>;
-    /// For a deferred call that has returned, the time when it was made, in nanoseconds since 1970.
+    /// For a deferred call, when it returned, in nanoseconds since 1970. That is 0 if it went on in the program's code.
     fn deferred_since(&self) -> Option<u64> {
         None
     }

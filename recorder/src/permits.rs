@@ -2,7 +2,7 @@
 
 use libc::user_regs_struct;
 use rewarp_api::plugin::{Pattern, Place, Rule};
-use rewarp_host::record::{Copied, Deferred, Permit, Program, Test};
+use rewarp_host::record::{Continuation, Copied, Permit, Program, Test};
 use rewarp_schema::HostAddr;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -11,7 +11,7 @@ pub fn permit_of(
     pattern: &Pattern,
     program: &dyn Program,
     registers: &user_regs_struct,
-    outcome: Deferred,
+    outcome: Continuation,
 ) -> Option<Permit> {
     let &user_regs_struct { rdi, rsi, rdx, rcx, r8, r9, rsp, .. } = registers;
     let mut seen = [rdi, rsi, rdx, rcx, r8, r9, rsp].as_bytes().to_vec();

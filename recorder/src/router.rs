@@ -237,8 +237,8 @@ impl Runtime for Router {
         Ok(outcome)
     }
 
-    fn deferred_trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<(), RuntimeError> {
-        self.observed_trap(program, id, None).map(drop)
+    fn deferred_trap(&mut self, program: &mut dyn Program, id: TrapId) -> Result<TrapOutcome, RuntimeError> {
+        self.observed_trap(program, id, None)
     }
 
     fn end_of_deferred(&mut self, pid: Pid) {

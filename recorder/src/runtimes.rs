@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use libc::user_regs_struct;
 use rewarp_api::plugin::{Call, Callback, DeviceControl, Fatal, Host, Options, Reply, Session, Shortcut};
 use rewarp_device::log_call;
-use rewarp_host::record::{Deferred, TrapId, TrapOutcome};
+use rewarp_host::record::{Continuation, TrapId, TrapOutcome};
 use rewarp_schema::device::Span;
 use rewarp_schema::{HostAddr, OperationId, Tid};
 
@@ -125,7 +125,7 @@ impl Runtimes {
             }
             Reply::Return(result) => {
                 if result == 0 && self.devices().any(|(_, device)| device.deferral().is_some()) {
-                    give_permit(caller, id, &registers, Deferred::Returns);
+                    give_permit(caller, id, &registers, Continuation::Returns);
                 }
                 caller.emulate_return(result)?;
             }
@@ -133,7 +133,7 @@ impl Runtimes {
             Reply::Proceed(arguments) => {
                 caller.proceed(arguments)?;
                 let own_code = caller.program.general_registers().rip;
-                give_permit(caller, id, &registers, Deferred::JumpsTo(own_code));
+                give_permit(caller, id, &registers, Continuation::JumpsTo(own_code));
             }
             Reply::Call(Callback { function, arguments }) => {
                 let purpose = Purpose::Call { trap: id, results: std::mem::take(&mut caller.results) };
@@ -186,7 +186,7 @@ impl Runtimes {
 }
 
 /// Gives the permit that the plugin has asked for, if it has. `registers` are those with which the call began.
-fn give_permit(caller: &mut Caller<'_>, id: TrapId, registers: &user_regs_struct, outcome: Deferred) {
+fn give_permit(caller: &mut Caller<'_>, id: TrapId, registers: &user_regs_struct, outcome: Continuation) {
     if let Some(pattern) = caller.pattern.take()
         && !caller.is_deferred()
         && let Some(permit) = permit_of(&pattern, caller.program, registers, outcome)

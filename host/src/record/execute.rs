@@ -204,10 +204,10 @@ impl Recorder<'_> {
         self.log.effects.append(&mut batch.effects);
         match halt {
             Halt::Signal(_, signal) => {
-                if has_late_effects {
-                    self.log.finish(thread, Cause::Pause)?;
-                }
                 self.deliver(thread, signal, registers)?;
+                if has_late_effects {
+                    self.log.pause_if_needed(thread)?;
+                }
             }
             // The thread has left by the exit of a syscall that is done already.
             _ if context.get(STOP_AFTER_SYSCALL) == STOP_TAKEN => {

@@ -37,7 +37,7 @@ pub use crate::command::{Command, Options};
 pub use crate::cpu::Cpu;
 use crate::cpu::{self, Needs, Processor};
 use crate::error::Attempt;
-pub use crate::permit::{Copied, Deferred, Permit, Terms, Test};
+pub use crate::permit::{Continuation, Copied, Permit, Terms, Test};
 pub use crate::runtime::*;
 use crate::sys::affinity::Pin;
 use crate::sys::alarm::Alarm;

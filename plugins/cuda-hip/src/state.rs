@@ -50,7 +50,7 @@ pub struct State {
     /// How many captures have begun and not ended.
     pub captures: usize,
     pub kernels: Kernels,
-    /// The value that the program last gave each attribute of a kernel, by its module, name and number.
+    /// The value that the driver was last given for each attribute of a kernel, by its module, name and number.
     pub last_attributes: HashMap<(ModuleId, String, u32), i32>,
     pub launchables: Launchables,
     pub graphs: Graphs,
@@ -136,7 +136,9 @@ impl State {
 
 impl Cx<'_, '_> {
     fn run(&mut self, row: Option<&Row>) -> Result<u64, Stop> {
-        if let Some(operations) = self.thread().finishing.take() {
+        if let Some(operations) = self.thread().finishing.take()
+            && !self.call.host.is_deferred()
+        {
             return self.finish_after(operations).map(|()| 0);
         }
         let row = row.ok_or(Stop::Unsupported(String::new()))?;

@@ -186,7 +186,10 @@ impl Session for Process {
         };
         let tid = call.host.tid();
         let mut cx = Cx { call, state, error_out: Out::at(0) };
-        let finishing = cx.state.finishing.remove(&tid);
+        let mut finishing = cx.state.finishing.remove(&tid);
+        if cx.call.host.is_deferred() {
+            finishing = None;
+        }
         let result = (row.run)(&mut cx, finishing);
         if !calls::keeps_permits(row) {
             cx.call.host.withdraw_permits();

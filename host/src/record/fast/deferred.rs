@@ -12,7 +12,7 @@ use crate::error::Attempt;
 use crate::layout::{DECLINE_TRAP, FAST_PATH, FAST_TRAP};
 use crate::record::program::Stopped;
 use crate::record::thread::Thread;
-use crate::record::{Recorder, TrapId};
+use crate::record::{Recorder, TrapId, TrapOutcome};
 use crate::{Error, Result};
 
 /// Bytes of the program's memory, as a record holds them.
@@ -73,18 +73,22 @@ impl Recorder<'_> {
         let id = TrapId(record.trap as u32);
         let earlier_effects = self.log.effects.len();
         let mut program = Stopped::new(thread, &mut self.log, &self.streams);
-        program.deferred = Some(DeferredCall { time: record.call_time, copies });
+        program.deferred = Some(DeferredCall { time: record.return_time, copies });
         program.is_at_exit = batch.is_at_exit;
         program.forbids_syscalls = true;
-        self.runtime.deferred_trap(&mut program, id).map_err(|error| Error::Unsupported(error.0))?;
-        let after = program.registers;
+        let outcome =
+            self.runtime.deferred_trap(&mut program, id).map_err(|error| Error::Unsupported(error.0))?;
+        let answered = program.registers;
         batch.calls += 1;
         batch.effects.extend(self.log.effects.drain(earlier_effects..));
 
-        let before = thread.registers;
-        let returned =
-            user_regs_struct { rip: record.result, rax: 0, rsp: before.rsp.wrapping_add(8), ..before };
-        if after != returned && after != (user_regs_struct { rip: record.result, ..before }) {
+        let mut after = user_regs_struct { rip: record.result, ..thread.registers };
+        if record.return_time != 0 {
+            after.rax = 0;
+            after.rsp = after.rsp.wrapping_add(size_of::<u64>() as u64);
+        }
+        // The runtime gives no answer to a process that is about to die.
+        if outcome == TrapOutcome::Done && answered != after {
             return Err(Error::Unsupported(
                 "a call of the runtime has failed after the program was told that it had succeeded; this is a bug in \
                  rewarp, so please report it, and record with `--snapshots all` meanwhile"

@@ -9,7 +9,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use super::routine::{OutputHeader, Record, place_in_record};
 use crate::layout::*;
-use crate::permit::{Deferred, Permit, SEEN_REGISTER_BYTES, Terms};
+use crate::permit::{Continuation, Permit, SEEN_REGISTER_BYTES, Terms};
 use crate::record::thread::Thread;
 use crate::translate::context::Context;
 use crate::translate::unique_number;
@@ -143,7 +143,7 @@ pub fn add_permit(thread: &Thread, trap: u32, permit: &Permit) {
     let permits = &mut thread.memory.borrow_mut().permits;
     permits.holders.insert(thread.tid());
     let stamp = *permits.stamp.get_or_insert_with(unique_number);
-    let target = if let Deferred::JumpsTo(target) = permit.outcome { target } else { 0 };
+    let target = if let Continuation::JumpsTo(target) = permit.outcome { target } else { 0 };
     context.write(at, Header { pc, stamp, tid: thread.tid() as u64, target, trap, next }.as_bytes());
     context.write(at + size_of::<Header>() as u64, steps.as_bytes());
     context.write(bucket, (at as u32).as_bytes());
@@ -188,7 +188,7 @@ fn steps_of(permit: &Permit) -> Option<Vec<Step>> {
         record_bytes += copy.len;
     }
     steps.append(&mut scans);
-    let kind = if let Deferred::Returns = permit.outcome { RETURN_ZERO } else { JUMP };
+    let kind = if let Continuation::Returns = permit.outcome { RETURN_ZERO } else { JUMP };
     steps.push(Step { kind, ..Step::default() });
     if record_bytes <= MOST_RECORD_BYTES && steps.len() <= MOST_STEPS { Some(steps) } else { None }
 }

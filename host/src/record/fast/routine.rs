@@ -25,9 +25,10 @@ pub struct Record {
     pub budget_left: u64,
     /// For a deferred call, where the program has gone on.
     pub result: u64,
-    /// The trap of a deferred call, and when it was made. The trap is [`NO_TRAP`] in any other record.
+    /// The trap of a deferred call, or else [`NO_TRAP`].
     pub trap: u64,
-    pub call_time: u64,
+    /// When a deferred call returned. It is 0 for one that went on in the program's own code.
+    pub return_time: u64,
     /// For a reading of the clock: the instruction's length, and the `rcx` that it leaves. The length is 0 for a syscall.
     pub clock_bytes: u64,
     pub clock_rcx: u64,

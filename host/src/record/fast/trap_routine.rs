@@ -66,7 +66,7 @@ fn defer(a: &mut CodeAssembler) -> Assembled {
     a.set_label(&mut not_test)?;
     a.cmp(eax, COPY)?;
     a.jne(not_copy)?;
-    copy(a)?;
+    copy(a, next_permit)?;
     a.jmp(next_step)?;
 
     // All tests have passed, so the supervisor need not add this permit again, whatever happens now.
@@ -84,6 +84,7 @@ fn defer(a: &mut CodeAssembler) -> Assembled {
     return_zero(a)?;
     a.jmp(finish)?;
     a.set_label(&mut jumps)?;
+    a.mov(qword_ptr(r11 + offset_of!(Record, return_time)), 0)?;
     a.mov(rax, qword_ptr(r9 + offset_of!(Header, target)))?;
     a.mov(qword_ptr(r11 + offset_of!(Record, result)), rax)?;
     a.set_label(&mut finish)?;
@@ -130,9 +131,12 @@ fn find_permit(a: &mut CodeAssembler, next_permit: &mut CodeLabel) -> Assembled 
     a.lea(rdx, qword_ptr(r9 + size_of::<Header>()))
 }
 
-/// Appends what the pointer at place `rcx` points to. If that faults, the supervisor goes on at [`DECLINE_TRAP`].
-fn copy(a: &mut CodeAssembler) -> Assembled {
+/// Appends what the pointer at place `rcx` points to. A null pointer may be valid, but does not fit this permit. If
+/// another one faults, the supervisor goes on at [`DECLINE_TRAP`].
+fn copy(a: &mut CodeAssembler, next_permit: CodeLabel) -> Assembled {
     a.mov(rsi, qword_ptr(r11 + rcx))?;
+    a.test(rsi, rsi)?;
+    a.jz(next_permit)?;
     a.mov(ecx, step(offset_of!(Step, span)))?;
     a.mov(qword_ptr(rdi + offset_of!(OutputHeader, at)), rsi)?;
     a.mov(qword_ptr(rdi + offset_of!(OutputHeader, len)), rcx)?;
@@ -169,6 +173,8 @@ fn own_syscall(a: &mut CodeAssembler, number: i64, first: i32) -> Assembled {
     a.jnz(DECLINE_TRAP)
 }
 
+/// Declines the call unless the terms allow it. The page faults are counted even if it has no chance, since the stop
+/// that follows may protect memory as of that count.
 fn check_terms(a: &mut CodeAssembler) -> Assembled {
     let mut passed = a.create_label();
     let output = |offset: usize| qword_ptr(OWN_OUTPUT + offset as u64);
@@ -193,7 +199,7 @@ fn return_zero(a: &mut CodeAssembler) -> Assembled {
     own_syscall(a, libc::SYS_clock_gettime, libc::CLOCK_REALTIME)?;
     a.imul_3(rax, output(offset_of!(libc::timespec, tv_sec)), NANOSECONDS_PER_SECOND)?;
     a.add(rax, output(offset_of!(libc::timespec, tv_nsec)))?;
-    a.mov(qword_ptr(r11 + offset_of!(Record, call_time)), rax)?;
+    a.mov(qword_ptr(r11 + offset_of!(Record, return_time)), rax)?;
     // The first copy begins with the return address.
     a.mov(rax, qword_ptr(r11 + size_of::<Record>() + size_of::<OutputHeader>()))?;
     a.mov(qword_ptr(r11 + offset_of!(Record, result)), rax)?;

@@ -158,11 +158,13 @@ impl Cx<'_, '_> {
 
     fn set_function_attribute(&mut self, function: u64, attribute: u32, value: i32) -> Result {
         let (module, kernel) = self.function(function)?;
-        // Some libraries set the same value before each launch.
-        if self.state.last_attributes.insert((module, kernel.name.clone(), attribute), value) != Some(value) {
-            self.withdraw_permits();
-        }
         if self.is_on_gpu() && self.state.dialect.binding.sets_function_attributes {
+            // Some libraries set the same value before each launch.
+            if self.state.last_attributes.insert((module, kernel.name.clone(), attribute), value)
+                != Some(value)
+            {
+                self.withdraw_permits();
+            }
             self.state.answers.forget(module, &kernel.name);
             let kernel = KernelName { module, name: kernel.name };
             return self.configure(&Setting::FunctionAttribute { kernel, attribute, value });
@@ -175,7 +177,9 @@ impl Cx<'_, '_> {
             PREFERRED_CARVEOUT..FUNCTION_ATTRIBUTES => {}
             _ => return Err(Code::InvalidValue.into()),
         }
-        self.state.kernels.attributes.insert((function, attribute), value);
+        if self.state.kernels.attributes.insert((function, attribute), value) != Some(value) {
+            self.withdraw_permits();
+        }
         Ok(())
     }
 

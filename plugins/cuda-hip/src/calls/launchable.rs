@@ -27,7 +27,7 @@ pub struct Launchable {
     pub cluster: Option<Dim3>,
 }
 
-/// By the function's handle and the device's ordinal. They last as long as the [permits](super::permits) do.
+/// By the function's handle and the device's ordinal. [`Cx::withdraw_permits`] forgets them.
 pub type Launchables = HashMap<(u64, usize), Arc<Launchable>>;
 
 impl Cx<'_, '_> {

@@ -1,7 +1,7 @@
 //! Lets the program defer the calls that are sure to succeed, and that give it nothing back.
 //!
-//! A call that has succeeded on a GPU earns a *permit* for others like it. Any call that is not known to leave those
-//! successful withdraws all permits, so each takes one stop again.
+//! A call that has succeeded on a GPU earns a *permit* for others like it. Any row that is not known to leave those
+//! successful withdraws all permits, so each takes one stop again. The calls of libraries such as cuBLAS keep them.
 
 use std::mem::offset_of;
 
