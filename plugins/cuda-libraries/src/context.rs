@@ -21,7 +21,9 @@ use crate::session::{Libraries, Runtime};
 const MOST_BYTES: usize = 1 << 28;
 /// A handle's field for a few bytes of device memory, where a result waits to be copied to the host.
 const SCRATCH: &str = "scratch";
-const SCRATCH_BYTES: u64 = 16;
+/// Its field for the size of that memory.
+const SCRATCH_BYTES: &str = "scratch_bytes";
+const LEAST_SCRATCH_BYTES: u64 = 16;
 
 /// One argument.
 #[derive(Clone, Copy)]
@@ -38,8 +40,9 @@ pub struct Program<'a> {
 
 /// A result that the program gets in its own memory, before the call returns.
 pub struct Download {
-    pub from: Buffer,
+    pub from: u64,
     pub to: u64,
+    pub bytes: u64,
 }
 
 pub struct Cx<'a> {
@@ -239,20 +242,36 @@ impl<'a> Cx<'a> {
     /// The place on the device for a result of one number. If the pointer mode wants it on the host, this is the
     /// handle's scratch memory, and a download is noted.
     pub fn result(&mut self, handle: &Descriptor, pointer: Slot, element: Element) -> Result<Buffer> {
-        ensure(pointer.word != 0)?;
+        self.results(handle, pointer, element, 1)
+    }
+
+    /// The same for `count` numbers.
+    pub fn results(
+        &mut self,
+        handle: &Descriptor,
+        pointer: Slot,
+        element: Element,
+        count: usize,
+    ) -> Result<Buffer> {
+        ensure(pointer.word != 0 && count <= MOST_BYTES)?;
+        let bytes = (element.bytes() * count) as u64;
         let program = match &mut self.program {
             Some(program) if !self.scalars_are_on_device => program,
             _ => return Ok(pointer.on_device(element)),
         };
+        let room = handle.word_or(SCRATCH_BYTES, 0);
         let scratch = match handle.word(SCRATCH) {
-            Ok(scratch) if program.runtime.is_allocated(scratch) => scratch,
-            _ => program.runtime.allocate(SCRATCH_BYTES)?,
+            Ok(scratch) if bytes <= room && program.runtime.is_allocated(scratch) => scratch,
+            _ => {
+                let room = bytes.max(LEAST_SCRATCH_BYTES).next_power_of_two();
+                let scratch = program.runtime.allocate(room)?;
+                self.edit(handle).set(SCRATCH, scratch).set(SCRATCH_BYTES, room);
+                scratch
+            }
         };
-        self.edit(handle).set(SCRATCH, scratch);
         self.record.words[pointer.index] = scratch;
-        let from = Slot { word: scratch, ..pointer }.on_device(element);
-        self.download = Some(Download { from, to: pointer.word });
-        Ok(from)
+        self.download = Some(Download { from: scratch, to: pointer.word, bytes });
+        Ok(Slot { word: scratch, ..pointer }.on_device(element))
     }
 }
 

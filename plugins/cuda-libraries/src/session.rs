@@ -222,8 +222,8 @@ impl Libraries {
         let arguments = record.to_bytes();
         runtime.confine(stream, self.tensors.given_by(&arguments))?;
         runtime.launch(stream, symbol, library::source_name(symbol), arguments)?;
-        if let Some(Download { from, to }) = download {
-            runtime.copy(Copy::of(from.address.0, to, from.element.bytes() as u64), Some(stream))?;
+        if let Some(Download { from, to, bytes }) = download {
+            runtime.copy(Copy::of(from, to, bytes), Some(stream))?;
             runtime.synchronize(stream)?;
         }
         Ok(0)

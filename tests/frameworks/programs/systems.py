@@ -174,6 +174,18 @@ def dense_systems(letter: str, dtype: Any) -> None:
     expect(s, np.linalg.svd(matrix)[1])
     assert perturbation == 0
 
+    a, vt = Device(matrix), Device(matrix[:3])
+    call(f"cusolverDn{letter}gesvd", dense_solver, *b"OS", 5, 3, a, 5, s, 0, 5, vt, 3, 0, 0, 0, info)
+    expect(a.get() * s.get() @ vt.get(), matrix)
+
+    batch, residuals = Device(np.stack([matrix, 2 * matrix, 3 * matrix], 2)), np.zeros(3)
+    s, u, v = (Device(np.zeros_like(it.host)) for it in (s, batch, batch))
+    operands = batch, 5, 15, s, 1, u, 5, 15, v, 5, 15, 0, 0, Device(np.zeros(3, np.int32))
+    call(f"cusolverDn{letter}gesvdaStridedBatched", dense_solver, 1, 1, 5, 3, *operands, residuals, 3)
+    rest = matrix - s.get()[0] * np.outer(u.get()[:, 0, 0], v.get()[:3, 0, 0].conj())
+    expect(s, np.linalg.norm(matrix, 2) * np.arange(1, 4))
+    expect(residuals.astype(s.host.dtype), np.linalg.norm(rest) * np.arange(1, 4))
+
 
 def reflections(vectors: Any, factors: Any) -> Any:
     product = np.eye(len(vectors), dtype=vectors.dtype)

@@ -8,9 +8,10 @@ use crate::solver::{DETERMINISM, MOST_SWEEPS, SORTS, TOLERANCE};
 /// `CUSOLVER_DETERMINISTIC_RESULTS`, which a new handle has.
 const DETERMINISTIC_RESULTS: u64 = 1;
 
-/// The parameters through which the real library gives the host a number, with its count of 32-bit words. A record has
-/// an address on the device for each, from which the program's call fetches it.
-const HOST_RESULTS: [(&str, u64); 3] = [("iterations", 1), ("singularity", 1), ("perturbation", 2)];
+/// The parameters through which the real library gives the host a number for each matrix, with its size. A record has
+/// an address on the device for each, from which the program's call fetches the numbers.
+const HOST_RESULTS: [(&str, u64); 4] =
+    [("iterations", 4), ("singularity", 4), ("perturbation", 8), ("residuals", 8)];
 
 pub fn forward(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
     if call.symbol.starts_with("cusolverSp") {
@@ -20,16 +21,15 @@ pub fn forward(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
         prepare_dense(gpu, call)?;
     }
     let is_wanted = |(name, _): &(&str, u64)| call.get(name).is_ok_and(|pointer| pointer != 0);
-    let Some((name, words)) = HOST_RESULTS.into_iter().find(is_wanted) else { return call.make(gpu) };
+    let Some((name, bytes)) = HOST_RESULTS.into_iter().find(is_wanted) else { return call.make(gpu) };
     let on_device = call.get(name)?;
-    let mut result = 0_u64;
-    call.set(name, address(&mut result));
+    let count = call.get("count").unwrap_or(1);
+    let mut results = vec![0_u64; count as usize];
+    let on_host = address(&mut results[..]);
+    call.set(name, on_host);
     call.make(gpu)?;
-    for index in 0..words {
-        let word = (result >> (32 * index)) as u32;
-        gpu.call("cuMemsetD32Async", &[on_device + 4 * index, word.into(), 1, gpu.stream])?;
-    }
-    Ok(())
+    gpu.call("cuMemcpyHtoDAsync_v2", &[on_device, on_host, count * bytes, gpu.stream])?;
+    gpu.synchronize()
 }
 
 /// Gives a call its handle, its settings and its workspaces.

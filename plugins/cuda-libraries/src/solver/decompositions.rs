@@ -70,17 +70,17 @@ calls! { cx;
         cx.put_elements(out);
     "cusolverDn{S,D,C,Z}gesvdaStridedBatched"(handle: Handle, job: Job, rank: Size, m: Size, n: Size, a: Device, lda: Size, stride_a: Long,
         s: Device, stride_s: Long, u: Device, ldu: Size, stride_u: Long, v: Device, ldv: Size, stride_v: Long, workspace: Device, elements: Int32,
-        info: Device, residuals: Host, count: Size) => {
-        ensure(m >= n)?;
-        if rank != n || residuals.word != 0 {
-            return unsupported("with a lower rank or with residuals");
-        }
+        info: Device, residuals: Either, count: Size) => {
+        ensure(m >= n && rank <= n)?;
         let mut singular = values_only(matrix(a, m, n, lda)?, s, info, count);
         singular.a = singular.a.first.strided(stride_a);
-        singular.values = singular.values.first.strided(stride_s);
+        singular.values = singular.values.first.buffer.array(rank).strided(stride_s);
         if job {
-            singular.u = Some(matrix(u, m, n, ldu)?.strided(stride_u));
-            singular.v = Some(matrix(v, n, n, ldv)?.strided(stride_v));
+            singular.u = Some(matrix(u, m, rank, ldu)?.strided(stride_u));
+            singular.v = Some(matrix(v, n, rank, ldv)?.strided(stride_v));
+        }
+        if residuals.word != 0 {
+            singular.residuals = Some(cx.results(&handle, residuals, Format::F64.real(), count)?);
         }
         work(move |memory| singular.run(memory))
     };
@@ -194,6 +194,7 @@ fn values_only(a: Operand, s: Buffer, info: Buffer, count: usize) -> Singular {
         u: None,
         v: None,
         conjugates_v: false,
+        residuals: None,
         count,
         statuses: integers(info),
     }
@@ -213,12 +214,13 @@ fn classical(
     }
     let count = |job: u8, all: usize| match job {
         b'A' => Ok(Some(all)),
-        b'S' => Ok(Some(columns)),
+        b'S' | b'O' => Ok(Some(columns)),
         b'N' => Ok(None),
-        b'O' => unsupported("with the job 'O'"),
         _ => Err(INVALID),
     };
-    let [(u, ldu), (vt, ldvt)] = vectors;
+    ensure(jobs != *b"OO")?;
+    let in_place = (a.buffer, a.axes[1].stride as usize);
+    let [(u, ldu), (vt, ldvt)] = [0, 1].map(|side| if jobs[side] == b'O' { in_place } else { vectors[side] });
     let mut singular = Singular { conjugates_v: true, ..values_only(a, s, info, 1) };
     if let Some(count) = count(jobs[0], rows)? {
         singular.u = Some(matrix(u, rows, count, ldu)?.into());

@@ -108,7 +108,7 @@ impl Cx<'_> {
         ensure(!count.is_null())?;
         if let Some(program) = &mut self.program {
             let word = program.runtime.host().reserve(COUNT_BYTES)?.0;
-            self.download = Some(Download { from: count, to: word });
+            self.download = Some(Download { from: count.address.0, to: word, bytes: COUNT_BYTES });
             self.edit(to).set(COUNTED_AT, word);
         }
         let to = sparse(to)?;

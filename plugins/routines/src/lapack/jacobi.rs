@@ -25,8 +25,8 @@ pub struct Eigen {
     pub statuses: Buffer,
 }
 
-/// `a = u s v'`, with the singular values in falling order. `u` and `v` have as many columns as there are values, or
-/// are square.
+/// `a = u s v'`, with the singular values in falling order. Of the values, and of the columns of `u` and `v`, as many are
+/// stored as there is room for.
 pub struct Singular {
     pub a: Batched,
     pub values: Batched,
@@ -34,6 +34,8 @@ pub struct Singular {
     pub v: Option<Batched>,
     /// What is stored for `v` is its conjugate.
     pub conjugates_v: bool,
+    /// For each matrix, the norm of the values that are left out.
+    pub residuals: Option<Buffer>,
     pub count: usize,
     pub statuses: Buffer,
 }
@@ -103,7 +105,9 @@ impl<T: Number> Decomposition<T> {
     fn u(&self, columns: usize) -> Matrix<T> {
         let reflections = Reflections::compute(self.scaled_u.clone());
         let mut u = reflections.product(columns);
-        for index in (0..self.values.len()).filter(|&index| reflections.diagonal(index).real() < 0.0) {
+        for index in
+            (0..self.values.len().min(columns)).filter(|&index| reflections.diagonal(index).real() < 0.0)
+        {
             u.column_mut(index).iter_mut().for_each(|value| *value = -*value);
         }
         u
@@ -124,7 +128,11 @@ fn singular<T: Number>(memory: &mut Memory, job: &Singular, index: usize) -> Res
     let is_tall = a.rows >= a.columns;
     let decomposition = decompose(if is_tall { a } else { a.adjoint() });
     let values = memory.nth(&job.values, index)?;
-    memory.store(&values, &decomposition.values)?;
+    let (kept, dropped) = decomposition.values.split_at(values.count());
+    memory.store(&values, kept)?;
+    if let Some(residuals) = job.residuals {
+        memory.put(residuals.offset(index as i64), norm(dropped))?;
+    }
     for (vectors, is_left) in [(&job.u, true), (&job.v, false)] {
         let Some(vectors) = vectors else { continue };
         let to = memory.nth(vectors, index)?;
@@ -134,7 +142,7 @@ fn singular<T: Number>(memory: &mut Memory, job: &Singular, index: usize) -> Res
         if job.conjugates_v && !is_left {
             vectors.values.iter_mut().for_each(|value| *value = value.conjugate());
         }
-        memory.store(&to, &vectors.values)?;
+        memory.store(&to, &vectors.values[..to.count()])?;
     }
     Ok(usize::from(!decomposition.has_converged))
 }
