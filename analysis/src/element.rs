@@ -40,7 +40,7 @@ impl Element {
 
     pub(crate) const FLOATS: [Self; 4] = [Self::F32, Self::F64, Self::F16, Self::Bf16];
 
-    pub(crate) fn of(numeric: Numeric) -> Option<Self> {
+    pub fn of(numeric: Numeric) -> Option<Self> {
         match numeric {
             Numeric::Bfloat => Some(Self::Bf16),
             Numeric::Scalar(Scalar::Float(2)) => Some(Self::F16),
@@ -110,7 +110,7 @@ impl Element {
         }
     }
 
-    pub(crate) fn float(self, bytes: &[u8]) -> Option<f64> {
+    pub fn float(self, bytes: &[u8]) -> Option<f64> {
         let bits = little_endian(bytes);
         match self {
             Self::F16 => Some(half::f16::from_bits(bits as u16).into()),

@@ -28,6 +28,7 @@ mod launch;
 mod leaks;
 mod loans;
 mod lockstep;
+mod masking;
 mod options;
 mod order;
 mod parts;

@@ -24,6 +24,7 @@ use crate::hearsay::{Hearsay, Tidings};
 use crate::host_races::HostRaces;
 use crate::late::Late;
 use crate::loans::Loans;
+use crate::masking::Masking;
 use crate::options::Options;
 use crate::order::{Chain, Clock, Order};
 use crate::reexecution::Reexecutor;
@@ -58,6 +59,7 @@ pub struct Pass<'a> {
     reexecutor: Reexecutor<'a>,
     boundaries: Boundaries<'a>,
     scaler: Scaler<'a>,
+    masking: Masking<'a>,
     order: Order,
     hearsay: Hearsay<'a>,
     races: StreamRaces,
@@ -84,6 +86,7 @@ impl<'a> Pass<'a> {
             reexecutor: Reexecutor::new(log, options),
             boundaries: Boundaries::new(log),
             scaler: Scaler::new(log),
+            masking: Masking::new(log),
             order: Order::default(),
             hearsay: Hearsay::new(
                 log,
@@ -124,11 +127,15 @@ impl<'a> Pass<'a> {
                 Work::Free(start) => self.buffer_use(User::Free, *start, operation.submitted),
                 Work::Launch(_) | Work::Marker | Work::Callback => Vec::new(),
             };
+            if matches!(operation.work, Work::Copy { .. } | Work::Fill(_)) {
+                self.masking.follow(None, &uses);
+            }
             let clock = self.place_in_order(&record, operation, uses);
             if operation.work == Work::Callback {
                 self.callback_returned(index, &record, operation, &clock);
             }
         }
+        self.add_unmasked(true);
         for buffer in self.buffers.live().filter(|it| it.kind == MemoryKind::Managed) {
             self.questions.downloads.add_managed(buffer, &self.questions.fresh, NEVER);
         }
@@ -146,6 +153,9 @@ impl<'a> Pass<'a> {
     fn follow(&mut self, index: usize, record: &DeviceRecord) {
         let event = record.event;
         for change in contents::direct_changes(record) {
+            if !change.is_written {
+                self.masking.forget(change.bytes.clone());
+            }
             change.apply(&mut self.known);
         }
         match &record.action {
@@ -325,9 +335,14 @@ impl<'a> Pass<'a> {
             None => self.report.checked += 1,
         }
         *self.report.counts.entry(launch.name.to_string()).or_default() += review.counts;
+        self.masking.follow(Some(launch), &review.uses);
         for draft in review.drafts {
-            self.add_unless_expected(draft);
+            self.add_unless_expected(draft, &review.uses);
         }
+        if !review.has_all_writes {
+            self.masking.give_up();
+        }
+        self.add_unmasked(false);
         self.drop_heap_uses(launch, &mut review.uses)?;
         // A sum that has no bytes left is in a block from `malloc`.
         let is_in_use =
@@ -372,16 +387,27 @@ impl<'a> Pass<'a> {
 
     /// Adds a draft, unless it is a NaN from an overflow that a gradient scaler expects. If an overflow led to a NaN,
     /// it is the last of the draft's faults.
-    fn add_unless_expected(&mut self, draft: Draft) {
+    fn add_unless_expected(&mut self, draft: Draft, uses: &[Use]) {
         let overflow = draft.faults.iter().skip(1).next_back().and_then(|fault| fault.place.launch());
         if draft.kind == Kind::Nan && overflow.is_some_and(|launch| self.scaler.expects(launch)) {
             return tracing::debug!("a NaN comes of an overflow that a gradient scaler expects");
         }
+        if draft.kind == Kind::Nan && self.masking.is_possible() {
+            return self.masking.hold(draft, uses);
+        }
         self.drafts.add(draft);
+    }
+
+    /// Adds the NaNs that were held back, and that nothing has masked.
+    fn add_unmasked(&mut self, is_at_end: bool) {
+        for draft in self.masking.take_findings(is_at_end) {
+            self.drafts.add(draft);
+        }
     }
 
     /// A launch whose writes are not all known may have written anything.
     fn assume_all_written(&mut self) {
+        self.masking.give_up();
         self.questions.fresh.forget_all();
         self.known.written.extend(self.buffers.live().map(|buffer| buffer.bytes.clone()));
     }

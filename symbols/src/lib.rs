@@ -27,7 +27,9 @@ pub use autograd::{Autograd, Graph, GraphCall, Node};
 pub use calls::{Calls, Loaded};
 pub use names::{demangle, demangle_whole, shorten};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
-pub use operators::{checks_scaled_gradients, is_in_backward_pass, may_have_operators, operator};
+pub use operators::{
+    checks_scaled_gradients, is_in_backward_pass, may_have_operators, operator, selected_type,
+};
 pub use separate::{debug_file, own_debug_file, read_regular};
 pub use shadows::{Pointer, Shadow, Shadows, Storage};
 pub use signature::{Numeric, Parameter, floats_in, parameters_in};

@@ -3,6 +3,8 @@
 //! PyTorch's kernels have generic names, so the operator, such as `aten::div`, tells a user more. It is read from the
 //! names of the C++ functions on the stack.
 
+use crate::{Numeric, Scalar};
+
 /// The namespace in which each operator has a structure, named after it and its overload, as in `div_Tensor`.
 const OPERATORS: &str = "at::_ops::";
 const BACKWARD_NODES: [&str; 2] = ["torch::autograd::generated::", "torch::autograd::"];
@@ -69,6 +71,24 @@ pub fn is_in_backward_pass<'a>(mut functions: impl Iterator<Item = &'a str> + Cl
 /// Whether a kernel is the one with which a gradient scaler looks for overflows.
 pub fn checks_scaled_gradients(kernel: &str) -> bool {
     kernel.contains("_amp_foreach_non_finite_check_and_unscale")
+}
+
+/// If a demangled kernel is that of `where` or `masked_fill` for real floats, gives their type.
+pub fn selected_type(kernel: &str) -> Option<Numeric> {
+    const TYPES: [(&str, Numeric); 4] = [
+        ("float", Numeric::Scalar(Scalar::Float(4))),
+        ("double", Numeric::Scalar(Scalar::Float(8))),
+        ("c10::Half", Numeric::Scalar(Scalar::Float(2))),
+        ("c10::BFloat16", Numeric::Bfloat),
+    ];
+    if !kernel.contains("::where_kernel_impl(") && !kernel.contains("::masked_fill_kernel(") {
+        return None;
+    }
+    let selects = |name: &str| {
+        kernel.contains(&format!("{{lambda(bool, {name}, {name})"))
+            || kernel.contains(&format!("{{lambda({name}, bool)"))
+    };
+    TYPES.into_iter().find(|(name, _)| selects(name)).map(|(_, numeric)| numeric)
 }
 
 #[cfg(test)]

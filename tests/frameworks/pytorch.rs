@@ -89,6 +89,6 @@ fn tensors_have_bounds() {
     expect_findings(
         &recording,
         &program("overrun.py"),
-        &["out-of-bounds", "use-after-free", "uninitialized"],
+        &["out-of-bounds", "use-after-free", "uninitialized", "nan"],
     );
 }

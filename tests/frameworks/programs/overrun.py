@@ -1,4 +1,4 @@
-"""Triton kernels that run past the end of a tensor, and that use a freed one. Also a read of a new one."""
+"""Triton kernels that run past the end of a tensor, and that use a freed one. Also mistakes and idioms of ATen's."""
 
 import torch
 import triton
@@ -21,3 +21,13 @@ unwritten.dot(unwritten)  # BUG uninitialized
 fill[(1,)](torch.empty(100, device="cuda"), 128)
 clear[(1,)](torch.empty(100, device="cuda").data_ptr())
 torch.cuda.synchronize()
+
+# None of these is a finding.
+x = torch.tensor([0.0, -1.0, 4.0], device="cuda", requires_grad=True)
+torch.where(x > 0, x.detach().log(), 0).cpu()
+torch.linalg.vector_norm(x[:1]).backward()
+x[torch.tensor([2, 2, 1], device="cuda")].sum().backward()
+
+roots = x.sqrt()  # BUG nan
+torch.where(x > 0, roots, 1).sum().item()
+torch.where(x != 0, roots, 1).sum().item()
