@@ -26,7 +26,7 @@ fn field(word: u32, lowest_bit: u32, width: u32) -> u32 {
 
 /// What the first scalar registers of a wave hold, in order. Each is present if its bit of `kernel_code_properties` is
 /// set.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum UserRegisters {
     PrivateSegmentBuffer,
     DispatchPtr,

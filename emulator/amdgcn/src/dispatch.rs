@@ -5,7 +5,7 @@
 
 use rewarp_api::isa::{LaneId, Launch};
 use rewarp_schema::Dim3;
-use rewarp_simt::{Function, window};
+use rewarp_simt::{Coordinate, Formula, Function, Operation, Pc, window};
 use zerocopy::IntoBytes;
 
 use crate::abi::{DispatchPacket, KernelDescriptor, SystemRegister, UserRegisters};
@@ -24,6 +24,8 @@ const PACKET_BYTES: usize = size_of::<DispatchPacket>();
 const SCRATCH_DESCRIPTOR: [u64; 2] = [1 << 63, 0x00ea_4fac_ffff_ffff];
 /// `v0` has this many bits for each of a thread's coordinates.
 const COORDINATE_BITS: u32 = 10;
+const BLOCK_REGISTERS: [SystemRegister; 3] =
+    [SystemRegister::WorkgroupIdX, SystemRegister::WorkgroupIdY, SystemRegister::WorkgroupIdZ];
 
 /// A kernel, with the index of its function and what the code object says of it.
 pub struct Entry {
@@ -48,18 +50,6 @@ impl Entry {
         let asked = self.private_bytes();
         let known = asked.checked_sub(GUESSED_BYTES).unwrap_or(asked);
         known.next_multiple_of(Function::LOCAL_ALIGNMENT)
-    }
-
-    /// The number of the scalar register in which a wave is given the address of its arguments.
-    pub fn arguments_register(&self) -> Option<usize> {
-        use UserRegisters::*;
-        let before = [(PrivateSegmentBuffer, 4), (DispatchPtr, 2), (QueuePtr, 2)];
-        let words = before.into_iter().filter(|&(registers, _)| self.descriptor.asks_for_user(registers));
-        if self.descriptor.asks_for_user(KernargSegmentPtr) {
-            Some(words.map(|(_, words)| words).sum())
-        } else {
-            None
-        }
     }
 
     pub fn shared_bytes(&self, launch: &Launch) -> u64 {
@@ -129,7 +119,10 @@ pub fn start(module: &Amdgpu, kernel: usize, launch: &Launch, first: LaneId, row
     let vector_row = routine.layout.vector_row();
     let width = module.table.width() as u32;
     let lanes = (launch.block.count() as u32 - first.thread).min(width);
-    set_user_registers(descriptor, launch, rows);
+    let packet = window::ARGUMENTS + (launch.arguments.len() - PACKET_BYTES) as u64;
+    for (row, (_, pair)) in (SCALARS..).step_by(2).zip(user_registers(descriptor, packet)) {
+        set_pair(rows, row, pair);
+    }
     let system_rows = rows[SCALARS..vector_row].iter_mut().skip(descriptor.user_sgpr_count());
     for (row, value) in system_rows.zip(system_registers(descriptor, launch, first, width)) {
         *row = splat(value);
@@ -139,26 +132,57 @@ pub fn start(module: &Amdgpu, kernel: usize, launch: &Launch, first: LaneId, row
     rows[MODE] = splat(descriptor.mode());
 }
 
-#[inline(always)]
-fn set_user_registers(descriptor: &KernelDescriptor, launch: &Launch, rows: &mut [Row]) {
-    let packet = window::ARGUMENTS + (launch.arguments.len() - PACKET_BYTES) as u64;
-    let all: [(UserRegisters, &[u64]); _] = [
-        (UserRegisters::PrivateSegmentBuffer, &SCRATCH_DESCRIPTOR),
-        (UserRegisters::DispatchPtr, &[packet]),
-        (UserRegisters::QueuePtr, &[0]),
-        (UserRegisters::KernargSegmentPtr, &[window::ARGUMENTS]),
-        (UserRegisters::DispatchId, &[0]),
-        (UserRegisters::FlatScratchInit, &[0]),
-    ];
-    let mut row = SCALARS;
-    for (registers, pairs) in all {
-        if descriptor.asks_for_user(registers) {
-            for &pair in pairs {
-                set_pair(rows, row, pair);
-                row += 2;
-            }
-        }
+/// Says in a formula what [`start`] does, for a wave that has all its lanes.
+pub fn describe_start(module: &Amdgpu, pc: Pc, f: &mut Formula) -> Option<()> {
+    let routine = module.routine(pc);
+    let descriptor = &module.entries[routine.entry?].descriptor;
+    let vector_row = routine.layout.vector_row() as u32;
+    if descriptor.asks_for_system(SystemRegister::WorkgroupInfo) {
+        return None;
     }
+    let argument_bytes = f.argument_bytes();
+    let packet = f.apply_constant(Operation::Subtract, argument_bytes, PACKET_BYTES as u32);
+    let mut words = Vec::new();
+    for (registers, pair) in user_registers(descriptor, window::ARGUMENTS) {
+        let [low, high] = f.wide_constant(pair);
+        words.extend([if registers == UserRegisters::DispatchPtr { packet } else { low }, high]);
+    }
+    if words.len() > usize::from(routine.layout.scalars) {
+        return None;
+    }
+    (SCALARS as u32..).zip(words).for_each(|(row, word)| f.set(row, word));
+    let asked_axes = (0..3).filter(|&axis| descriptor.asks_for_system(BLOCK_REGISTERS[usize::from(axis)]));
+    for (row, axis) in (SCALARS as u32..vector_row).skip(descriptor.user_sgpr_count()).zip(asked_axes) {
+        let block = f.coordinate(Coordinate::Block(axis));
+        f.set(row, block);
+    }
+    let mut ids = f.constant(0);
+    for axis in 0..descriptor.workitem_id_axes().min(3) {
+        let id = f.coordinate(Coordinate::Thread(axis as u8));
+        let id = f.apply_constant(Operation::ShiftLeft, id, COORDINATE_BITS * axis);
+        ids = f.apply(Operation::Add, ids, id);
+    }
+    f.set(vector_row, ids);
+    let exec = f.wide_constant(u64::MAX >> (64 - module.table.width()));
+    (EXEC as u32..).zip(exec).for_each(|(row, word)| f.set(row, word));
+    let mode = f.constant(descriptor.mode());
+    f.set(MODE as u32, mode);
+    Some(())
+}
+
+/// The pairs of registers that a kernel asks for, in order, given the address of the dispatch packet.
+#[inline(always)]
+fn user_registers(descriptor: &KernelDescriptor, packet: u64) -> impl Iterator<Item = (UserRegisters, u64)> {
+    let all = [
+        (UserRegisters::PrivateSegmentBuffer, SCRATCH_DESCRIPTOR[0]),
+        (UserRegisters::PrivateSegmentBuffer, SCRATCH_DESCRIPTOR[1]),
+        (UserRegisters::DispatchPtr, packet),
+        (UserRegisters::QueuePtr, 0),
+        (UserRegisters::KernargSegmentPtr, window::ARGUMENTS),
+        (UserRegisters::DispatchId, 0),
+        (UserRegisters::FlatScratchInit, 0),
+    ];
+    all.into_iter().filter(|&(registers, _)| descriptor.asks_for_user(registers))
 }
 
 fn system_registers(

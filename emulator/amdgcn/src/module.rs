@@ -11,7 +11,7 @@ use rewarp_api::DeviceMemory;
 use rewarp_api::check::{Checked, Request};
 use rewarp_api::isa::{self, Execution, IsaError, Kernel, Launch, Module, SourceLine};
 use rewarp_schema::{CodeAddr, DeviceAddr};
-use rewarp_simt::{Change, Code, Flow, Formula, Grid, Meanings, Pc, Program, Successors, Wave};
+use rewarp_simt::{Change, Code, Flow, Formula, Grid, Meanings, Pc, Program, Successors, Usage, Wave};
 
 use crate::debug::{Lines, Numbers};
 use crate::decode::decode;
@@ -203,6 +203,8 @@ impl Program<LANES> for Amdgpu {
                 || dispatch::start(module, kernel, launch, first, rows),
             )
         },
+        describe_start: dispatch::describe_start,
+        mask_row: EXEC as u32,
         active: |module, pc, rows| {
             let [first, second] = module.code.sites[pc as usize].op.masks;
             let words = module.table.mask_words();
@@ -226,8 +228,13 @@ impl Program<LANES> for Amdgpu {
         op.run.get_or_init(|| exec::compile(self, op.pc))(context)
     }
 
-    fn describe(&self, pc: Pc, formula: &mut Formula) -> bool {
-        self.placed(pc).and_then(|placed| placed.describe(formula)).is_some()
+    fn describe(&self, pc: Pc, formula: &mut Formula) -> Option<()> {
+        self.placed(pc)?.describe(formula)
+    }
+
+    fn usage(&self, pc: Pc) -> Option<Usage> {
+        // What cannot be decoded faults.
+        self.placed(pc).map_or(Some(Usage::new()), |placed| placed.usage())
     }
 
     #[inline(always)]

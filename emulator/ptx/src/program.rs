@@ -6,7 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use rewarp_schema::DeviceAddr;
 use rewarp_simt::{
-    Change, Code, Flow, Formula, Mask, Meanings, Meeting, Passing, Pc, Program, SharedVariable, Stacks, Votes,
+    Change, Code, Flow, Formula, Mask, Meanings, Meeting, Passing, Pc, Program, SharedVariable, Stacks,
+    Usage, Votes,
 };
 
 use crate::exec::{Context, LANES, Note, Op, Row};
@@ -41,6 +42,13 @@ pub struct PtxProgram {
 }
 
 impl PtxProgram {
+    /// An instruction's opcode, with its modifiers.
+    fn opcode(&self, pc: Pc) -> Option<&str> {
+        let Note { span, opcode, .. } = &self.notes[pc as usize];
+        // The `ret` at a function's end may not be in the text.
+        if span.is_empty() { Some("ret") } else { self.text.get(opcode.clone()) }
+    }
+
     pub fn instruction_text(&self, pc: Pc) -> String {
         let words: Vec<_> = self.text[self.notes[pc as usize].span.clone()].split_whitespace().collect();
         let remark =
@@ -63,10 +71,12 @@ impl Program<LANES> for PtxProgram {
         (op.run)(context)
     }
 
-    fn describe(&self, pc: Pc, formula: &mut Formula) -> bool {
-        let note = &self.notes[pc as usize];
-        let opcode = self.text[note.span.clone()].get(..note.opcode_bytes);
-        opcode.and_then(|opcode| crate::exec::describe(formula, opcode, note)).is_some()
+    fn describe(&self, pc: Pc, formula: &mut Formula) -> Option<()> {
+        crate::exec::describe(formula, self.opcode(pc)?, &self.notes[pc as usize])
+    }
+
+    fn usage(&self, pc: Pc) -> Option<Usage> {
+        crate::exec::usage(self.opcode(pc)?, &self.notes[pc as usize])
     }
 
     fn meeting(&self, op: &Op, registers: &[Row], lanes: Mask) -> Meeting<LANES> {

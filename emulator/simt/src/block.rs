@@ -50,7 +50,8 @@ pub(crate) struct Opening {
 }
 
 impl<const W: usize> Block<W> {
-    /// Begins block `index`, reusing the storage of the block that this was before.
+    /// Begins block `index`, reusing the storage of the block that this was before. With `is_blank`, each warp gets its
+    /// first registers only when it first runs.
     pub fn start(
         &mut self,
         index: u64,
@@ -58,11 +59,12 @@ impl<const W: usize> Block<W> {
         threads: usize,
         width: usize,
         shared_bytes: usize,
+        is_blank: bool,
     ) {
         self.warps.resize_with(threads.div_ceil(width), Warp::default);
         for (number, warp) in self.warps.iter_mut().enumerate() {
             let lanes = (threads - number * width).min(width);
-            warp.start(kernel, Row::<W>::ALL >> (W - lanes));
+            warp.start(kernel, Row::<W>::ALL >> (W - lanes), is_blank);
         }
         self.shared.clear();
         self.shared.resize(shared_bytes, 0);
@@ -81,7 +83,7 @@ impl<const W: usize> Block<W> {
     /// Gives the waves of a block that has just started their first registers.
     pub fn dispatch<P: Program<W>>(&mut self, program: &P, kernel: usize, launch: &Launch) {
         let Some(wave) = P::WAVE else { return };
-        for (number, warp) in self.warps.iter_mut().enumerate() {
+        for (number, warp) in self.warps.iter_mut().enumerate().filter(|(_, warp)| !warp.is_blank) {
             let first = LaneId { block: self.index, thread: (number * program.width()) as u32 };
             (wave.start)(program, kernel, launch, first, &mut warp.stacks.registers);
         }

@@ -6,9 +6,9 @@
 
 use std::ops::Range;
 
+use rewarp_api::MemoryError;
 use rewarp_api::isa::{FaultKind, Launch, Printed};
 use rewarp_api::texture::{Coordinates, Texture};
-use rewarp_api::{DeviceMemory, MemoryError};
 use rewarp_schema::device::Schedule;
 use rewarp_schema::{DeviceAddr, Step};
 
@@ -16,7 +16,7 @@ use crate::cluster::{Clusters, Peers};
 use crate::footprint::Footprint;
 use crate::program::Failure;
 use crate::transfer::{Progress, Transfers};
-use crate::{Access, AccessKind, Float, Flow, Mask, Meeting, Row};
+use crate::{Access, AccessKind, Float, Flow, Global, Mask, Meeting, Row};
 
 /// The most text that one launch keeps of each stream.
 const MAX_PRINTED: usize = 64 << 20;
@@ -31,7 +31,7 @@ pub struct Context<'a, const W: usize> {
     /// Where this frame's local memory begins.
     pub local_byte: u32,
     pub shared: &'a mut [u8],
-    pub global: &'a mut DeviceMemory,
+    pub global: &'a mut Global,
     pub launch: &'a Launch,
     pub block: u64,
     pub first_thread: u32,
@@ -60,8 +60,6 @@ pub(crate) struct Effects<const W: usize> {
     pub global_polls: u32,
     /// What this share of blocks has done to global memory. It is kept only while blocks run on several cores.
     pub footprint: Option<Box<Footprint>>,
-    /// Room for the coordinates that a compiled run reads.
-    pub coordinates: Vec<Row<W>>,
     /// The last instruction's accesses, while somebody observes them.
     pub accesses: Option<Vec<Access<W>>>,
     /// For the same observers: what it stored, which lanes executed it, whom they met, and its targets.
@@ -138,6 +136,22 @@ impl<const W: usize> Effects<W> {
 }
 
 impl<const W: usize> Context<'_, W> {
+    /// The same context, with other registers.
+    #[inline(always)]
+    pub(crate) fn with_registers<'a>(&'a mut self, registers: &'a mut [Row<W>]) -> Context<'a, W> {
+        Context {
+            registers,
+            locals: self.locals,
+            shared: self.shared,
+            global: self.global,
+            targets: self.targets,
+            effects: self.effects,
+            peers: Peers { before: self.peers.before, after: self.peers.after },
+            transfers: self.transfers,
+            ..*self
+        }
+    }
+
     #[cold]
     pub fn fail(&mut self, kind: FaultKind, lane: usize, message: String) -> Flow {
         self.effects.failure = Some(Failure { kind, lane, message });

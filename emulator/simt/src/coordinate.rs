@@ -45,7 +45,7 @@ fn block_index(grid: Dim3, block: u64, axis: u8) -> u32 {
 }
 
 #[inline(always)]
-fn thread_indices<const W: usize>(block: Dim3, first: u32, axis: u8) -> Row<W> {
+pub(crate) fn thread_indices<const W: usize>(block: Dim3, first: u32, axis: u8) -> Row<W> {
     if axis == 0 && first + W as u32 <= block.x {
         return Row::from_fn(|lane| first + lane as u32);
     }

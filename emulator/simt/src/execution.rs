@@ -61,7 +61,7 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
             if self.step > start && goal.interrupt.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
                 return Stop::Interrupted;
             }
-            if is_unobserved && self.step >= self.next_try && self.run_on_all_cores(until, goal.interrupt) {
+            if is_unobserved && self.run_ahead(until, goal.interrupt) {
                 continue;
             }
             let stop = if !goal.watches.iter().any(|watch| self.is_reached_from(watch, issue.warp.block)) {
@@ -88,7 +88,7 @@ impl<P: Program<W>, const W: usize> Execution for Grid<P, W> {
     }
 
     fn memory(&self) -> DeviceMemory {
-        self.global.clone()
+        DeviceMemory::clone(&self.global)
     }
 
     fn printed(&self) -> Printed {

@@ -13,11 +13,13 @@ mod execution;
 mod flow;
 mod footprint;
 mod fuse;
+mod global;
 mod grid;
 mod image;
 mod lanes;
 pub mod library;
 pub mod links;
+mod liveness;
 mod parallel;
 mod product;
 mod program;
@@ -44,10 +46,12 @@ pub use check::{
 pub use cluster::Clusters;
 pub use context::Context;
 pub use coordinate::Coordinate;
-pub use fuse::{Formula, Operation, Wide, Word};
+pub use fuse::{Address, Formula, Operation, Space, TRUE, Wide, Word};
+pub use global::Global;
 pub use grid::Grid;
 pub use image::{Home, Image, LineRow, location};
 pub use lanes::{Mask, Row, each, first};
+pub use liveness::{Usage, Use};
 pub use product::add_product;
 pub use program::{
     Change, Code, Flow, Frame, Function, Meeting, Passing, Pc, Program, Site, Successors, Votes, Wave,

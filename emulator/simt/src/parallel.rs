@@ -11,8 +11,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::footprint::Footprint;
-use crate::stretch::Filter;
-use crate::{Grid, Program};
+use crate::{AccessKind, Grid, Program};
 
 /// The fewest steps that are worth a thread.
 pub(crate) const LEAST_STEPS: u64 = 1 << 16;
@@ -21,7 +20,7 @@ const SHARE_STEPS: u64 = 1 << 20;
 /// A share is given up once it has taken this many times the steps that were expected of it.
 const BUDGET_FACTOR: u64 = 16;
 /// After a try that fails, the next comes when the launch is this many times as old.
-const BACKOFF_FACTOR: u64 = 4;
+pub(crate) const BACKOFF_FACTOR: u64 = 4;
 
 /// The number of cores. It is kept, since counting them reads several files.
 static CORES: LazyLock<u64> =
@@ -119,15 +118,14 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     /// depending on other blocks.
     fn finish_apart(mut self, deadline: u64, must_stop: impl Fn() -> bool) -> Option<Finished<P, W>> {
         self.effects.footprint = Some(Box::default());
-        while !self.blocks.is_empty() {
-            self.advance(LEAST_STEPS, &Filter::NONE).ok()?;
-            let is_ordered = self.effects.footprint.as_ref().is_some_and(|it| it.is_ordered);
-            if is_ordered || self.step > deadline || must_stop() {
-                return None;
-            }
+        self.global.note_reads();
+        let is_ordered = |grid: &Self| grid.effects.footprint.as_ref().is_some_and(|it| it.is_ordered);
+        self.run_blocks(u64::MAX, deadline, |grid| is_ordered(grid) || must_stop())?;
+        let mut footprint = self.effects.footprint.take()?;
+        for read in self.global.reads() {
+            footprint.add(read.start, (read.end - read.start) as usize, AccessKind::Read);
         }
-        let footprint = self.effects.footprint.take()?.finish()?;
-        Some(Finished { grid: self, footprint })
+        Some(Finished { grid: self, footprint: footprint.finish()? })
     }
 
     /// Takes over the writes and the steps of as many shares as ran as they would have in order. Returns how many.

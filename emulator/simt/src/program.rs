@@ -5,13 +5,15 @@
 //! next.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use rewarp_api::disguise::{INSTRUCTION_BYTES, instruction_address};
 use rewarp_api::isa::{FaultKind, LaneId, Launch};
 use rewarp_schema::CodeAddr;
 
 use crate::fuse::HotSpot;
-use crate::{Context, Formula, Mask, Meanings, Row, Stacks};
+use crate::liveness::Liveness;
+use crate::{Context, Formula, Mask, Meanings, Row, Stacks, Usage};
 
 /// An instruction's index in its module.
 pub type Pc = u32;
@@ -44,9 +46,14 @@ pub trait Program<const W: usize>: Sized + Send + Sync + 'static {
     /// Runs one instruction for the lanes of `context.lanes`. After a fault, nothing has changed.
     fn execute(&self, op: &Self::Op, context: &mut Context<'_, W>) -> Flow;
 
-    /// Adds the instruction at `pc` to a formula, if all that it does is to compute registers in the lanes of its path.
-    fn describe(&self, _pc: Pc, _formula: &mut Formula) -> bool {
-        false
+    /// Adds the instruction at `pc` to a formula, if that can say exactly what it does.
+    fn describe(&self, _pc: Pc, _formula: &mut Formula) -> Option<()> {
+        None
+    }
+
+    /// What the instruction at `pc` does with the rows of its frame, if that is known.
+    fn usage(&self, _pc: Pc) -> Option<Usage> {
+        None
     }
 
     /// For an instruction that [`Site::meets`]: whom these lanes wait for, and the value that they bring.
@@ -78,6 +85,10 @@ pub trait Program<const W: usize>: Sized + Send + Sync + 'static {
 pub struct Wave<P: Program<W>, const W: usize> {
     /// Fills the registers of a wave that starts in function number `kernel`, given its first thread.
     pub start: fn(&P, usize, &Launch, LaneId, &mut [Row<W>]),
+    /// Says the same in a formula, for a wave that has all its lanes and starts at a pc.
+    pub describe_start: fn(&P, Pc, &mut Formula) -> Option<()>,
+    /// The first row of the mask of the lanes that execute. It has a row for each 32 lanes.
+    pub mask_row: u32,
     /// The lanes on whose behalf the instruction at a pc runs.
     pub active: fn(&P, Pc, &[Row<W>]) -> Mask,
     /// The frame pointer and the stack pointer at a pc, as offsets in local memory.
@@ -96,6 +107,8 @@ pub struct Code<Op> {
     pub sites: Vec<Site<Op>>,
     /// In the order of their instructions. None can run past its end.
     pub functions: Vec<Function>,
+    /// One for each function.
+    pub(crate) livenesses: Vec<OnceLock<Option<Box<Liveness>>>>,
 }
 
 impl<Op> Code<Op> {
@@ -145,23 +158,12 @@ pub struct Site<Op> {
     pub(crate) rank: u32,
     /// For the head of a loop, the rank of the loop's last instruction.
     pub(crate) loop_end: u32,
-    /// How many of the following instructions have consecutive ranks and need no other lanes.
-    pub(crate) straight: u32,
     pub(crate) hot_spot: HotSpot,
 }
 
 impl<Op> Site<Op> {
     pub fn new(op: Op, successors: Successors, meets: bool) -> Self {
-        Site {
-            op,
-            successors,
-            meets,
-            joins: false,
-            rank: 0,
-            loop_end: 0,
-            straight: 0,
-            hot_spot: HotSpot::default(),
-        }
+        Site { op, successors, meets, joins: false, rank: 0, loop_end: 0, hot_spot: HotSpot::default() }
     }
 }
 

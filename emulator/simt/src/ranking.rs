@@ -20,18 +20,18 @@ pub struct Graph {
 }
 
 impl<Op> Code<Op> {
+    /// Code that is only shown, and never run.
+    pub fn unranked(base: CodeAddr, sites: Vec<Site<Op>>, functions: Vec<Function>) -> Self {
+        let livenesses = functions.iter().map(|_| Default::default()).collect();
+        Code { base, sites, functions, livenesses }
+    }
+
     pub fn new(base: CodeAddr, sites: Vec<Site<Op>>, functions: Vec<Function>) -> Self {
-        let mut code = Code { base, sites, functions };
+        let mut code = Code::unranked(base, sites, functions);
         for function in 0..code.functions.len() {
             let graph = code.graph(function);
             let mut ranking = Ranking::new(&graph, &mut code.sites);
             ranking.place((0..graph.blocks.len()).collect(), 0);
-        }
-        for pc in (1..code.sites.len()).rev() {
-            let Site { rank, meets, straight, .. } = code.sites[pc];
-            if !meets && rank == code.sites[pc - 1].rank + RANK_STEP {
-                code.sites[pc - 1].straight = straight + 1;
-            }
         }
         code
     }
@@ -56,14 +56,6 @@ impl<Op> Code<Op> {
             _ => vec![index(&block.end)],
         });
         Graph { successors: successors.collect(), blocks }
-    }
-}
-
-impl<Op> Site<Op> {
-    /// How many of the next instructions rank below `lead`, and do not meet. It may be an underestimate.
-    #[inline(always)]
-    pub(crate) fn room_below(&self, lead: u32) -> u32 {
-        self.straight.min(lead.saturating_sub(self.rank + 1) / RANK_STEP)
     }
 }
 

@@ -23,6 +23,11 @@ impl Pattern {
     pub fn uniform(lead: u64) -> Self {
         Pattern { lead, is_uniform: true }
     }
+
+    #[inline(always)]
+    pub(crate) fn consecutive(lead: u64) -> Self {
+        Pattern { lead, is_uniform: false }
+    }
 }
 
 /// The bytes of an access, around its first executing lane.

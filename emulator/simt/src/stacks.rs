@@ -23,6 +23,17 @@ impl<const W: usize> Stacks<W> {
             && 4 * (u64::from(frame.register_row) + u64::from(function.register_rows)) <= REGISTER_BYTES
     }
 
+    /// Makes room for a kernel's frame, and zeroes only its local memory.
+    pub(crate) fn open_blank(&mut self, kernel: &Function) {
+        if self.registers.len() < kernel.register_rows as usize {
+            self.registers.resize(kernel.register_rows as usize, Row::ZERO);
+        }
+        if kernel.local_bytes > 0 {
+            self.locals.clear();
+            self.locals.resize(kernel.local_bytes as usize / 4, Row::ZERO);
+        }
+    }
+
     /// Makes room for a frame, and zeroes it for `lanes`. `alone` says that the warp has no other live lanes, so
     /// whole rows may be cleared.
     pub(crate) fn open(&mut self, frame: Frame, function: &Function, lanes: Mask, alone: bool) {

@@ -1,9 +1,15 @@
 //! The interpreter's loop: runs one path for as long as the schedule has nothing to decide.
 //!
 //! Such a run is a *stretch*. It ends at a breakpoint, at a step limit, when lanes diverge, or when another path
-//! should go first. Hot runs of instructions are executed here as compiled code, if `fuse/` has made any.
+//! should go first. Hot regions are executed here as compiled code, if `fuse/` has made any.
 
-use crate::{Context, Flow, Pc, Program, Site};
+use std::ops::Range;
+
+use rewarp_api::isa::LaneId;
+
+use crate::fuse::{Mode, Region, Variant, Workspace};
+use crate::liveness::Liveness;
+use crate::{Context, Flow, Mask, Pc, Program, Row, Site, with_vector_units};
 
 /// Program counters to stop at. It has one bit for each pc modulo 4,096, so it may hold more than were added.
 pub(crate) struct Filter(Option<[u64; 64]>);
@@ -19,12 +25,15 @@ impl Filter {
         Filter(bits)
     }
 
-    /// How many instructions from `pc` on are surely not in the filter. It may be too low, but is 0 only if `pc` is
-    /// in it.
     #[inline(always)]
-    fn room_from(&self, pc: Pc) -> u32 {
-        let Some(bits) = &self.0 else { return u32::MAX };
-        (bits[pc as usize / 64 % 64] >> (pc % 64)).trailing_zeros().min(64 - pc % 64)
+    fn may_have(&self, pc: Pc) -> bool {
+        self.0.as_ref().is_some_and(|bits| bits[pc as usize / 64 % 64] >> (pc % 64) & 1 != 0)
+    }
+
+    /// Whether it may have one of these instructions, other than the very first.
+    #[inline(always)]
+    fn may_interrupt(&self, pcs: &[Range<Pc>]) -> bool {
+        self.0.is_some() && pcs.iter().cloned().flatten().skip(1).any(|pc| self.may_have(pc))
     }
 }
 
@@ -41,53 +50,87 @@ pub(crate) struct Stretch<'a> {
     pub lead: Option<u32>,
     /// The step at which the warp's turn began.
     pub turn_start: u64,
+    pub mode: Mode,
+    /// The kernel's, if the mode is lossy.
+    pub liveness: Option<&'a Liveness>,
 }
 
 impl Stretch<'_> {
     #[inline(always)]
     pub fn turn_is_over<const W: usize>(&self, context: &Context<'_, W>) -> bool {
-        context.step.0 - self.turn_start + POLL_COST * u64::from(context.effects.polls) >= WARP_TURN
+        self.turn_ends_within(0, context)
+    }
+
+    #[inline(always)]
+    fn turn_ends_within<const W: usize>(&self, steps: u64, context: &Context<'_, W>) -> bool {
+        context.step.0 + steps - self.turn_start + POLL_COST * u64::from(context.effects.polls) >= WARP_TURN
     }
 
     /// Runs the stretch. It leaves `pc` at the last instruction executed, and returns where that sends its lanes.
-    #[inline(never)]
+    /// `blank` is the kernel's index, if the warp has yet to be given its first registers.
+    #[inline(always)]
     pub fn run<P: Program<W>, const W: usize>(
         &self,
         program: &P,
         pc: &mut Pc,
         context: &mut Context<'_, W>,
+        workspace: &mut Workspace<W>,
+        blank: Option<usize>,
+    ) -> Flow {
+        with_vector_units(
+            #[inline(always)]
+            || self.run_inline(program, pc, context, workspace, blank),
+        )
+    }
+
+    #[inline(always)]
+    fn run_inline<P: Program<W>, const W: usize>(
+        &self,
+        program: &P,
+        pc: &mut Pc,
+        context: &mut Context<'_, W>,
+        workspace: &mut Workspace<W>,
+        mut blank: Option<usize>,
     ) -> Flow {
         let sites = &program.code().sites[..];
         let lanes = context.lanes;
+        // No region is tried before this step.
+        let mut resume = 0;
         loop {
-            let before = context.step.0;
-            let rest = &sites[*pc as usize..];
-            let room = self
-                .lead
-                .map_or(u32::MAX, |lead| rest[0].room_below(lead))
-                .min(self.filter.room_from(*pc + 1));
-            let count = (u64::from(room) + 1).min(self.end - before).min(rest.len() as u64);
-            let mut flow = Flow::Next;
-            let mut left = &rest[..count as usize];
-            while let [site, later @ ..] = left {
-                context.lanes = lanes;
-                if !later.is_empty()
-                    && let Some(run) = site.hot_spot.visit(program, || *pc + (context.step.0 - before) as Pc)
-                    && let Some(after) = left.get(run.instructions..)
-                    && run.run::<P, W>(context)
-                {
-                    left = after;
-                    context.step.0 += run.instructions as u64;
-                    continue;
-                }
-                flow = program.execute(&site.op, context);
-                left = later;
-                context.step.0 += 1;
-                if !matches!(flow, Flow::Next) {
-                    break;
+            context.lanes = lanes;
+            let site = &sites[*pc as usize];
+            let room = self.end - context.step.0;
+            let mut outcome = None;
+            if context.step.0 >= resume && room > 1 {
+                let variant = self.variant(program, context, blank.is_some());
+                if let Some(region) = variant.and_then(|it| site.hot_spot.visit(program, *pc, it, room)) {
+                    match self.run_region(program, region, context, workspace) {
+                        Ok(flow) => {
+                            context.step.0 += region.steps;
+                            *pc = region.last_pc;
+                            outcome = Some(flow);
+                            blank = None;
+                        }
+                        Err(steps) => resume = context.step.0 + steps,
+                    }
                 }
             }
-            *pc += (context.step.0 - before) as Pc - 1;
+            let flow = match outcome {
+                Some(flow) => flow,
+                None => {
+                    if let Some(kernel) = blank.take() {
+                        start_registers(program, kernel, context);
+                    }
+                    if P::WAVE.is_some()
+                        && let Some(liveness) = self.liveness
+                    {
+                        liveness.fill_scalars(*pc, context.registers);
+                    }
+                    let flow = program.execute(&site.op, context);
+                    context.step.0 += 1;
+                    flow
+                }
+            };
             let next = match flow {
                 Flow::Next => *pc + 1,
                 Flow::Jump(to) if context.lanes == lanes && !self.turn_is_over(context) => to,
@@ -99,13 +142,56 @@ impl Stretch<'_> {
                 let has_looped = flow != Flow::Next && rank <= sites[*pc as usize].rank;
                 meets || lead <= if has_looped { loop_end } else { rank }
             };
-            if self.lead.is_some_and(overtakes)
-                || context.step.0 == self.end
-                || self.filter.room_from(next) == 0
-            {
+            if context.step.0 == self.end || self.lead.is_some_and(overtakes) || self.filter.may_have(next) {
                 return flow;
             }
             *pc = next;
         }
+    }
+
+    /// The kind of region that suits the warp as it is now.
+    #[inline(always)]
+    fn variant<P: Program<W>, const W: usize>(
+        &self,
+        program: &P,
+        context: &Context<'_, W>,
+        is_blank: bool,
+    ) -> Option<Variant> {
+        let all = Row::<W>::ALL >> (W - program.width());
+        if is_blank {
+            return if context.lanes == all { Some(Variant::ENTRY) } else { None };
+        }
+        let executing = P::WAVE.map_or(context.lanes, |wave| {
+            let [low, high] =
+                [0, 1].map(|word| Mask::from(context.registers[wave.mask_row as usize + word][0]));
+            high << 32 | low
+        });
+        Some(Variant { mode: self.mode, is_full: executing == all, is_entry: false })
+    }
+
+    /// See [`Region::run`]. The region must not pass a point at which the stretch would end.
+    #[inline(always)]
+    fn run_region<P: Program<W>, const W: usize>(
+        &self,
+        program: &P,
+        region: &Region,
+        context: &mut Context<'_, W>,
+        workspace: &mut Workspace<W>,
+    ) -> Result<Flow, u64> {
+        let would_end = region.steps > self.end - context.step.0
+            || self.lead.is_some_and(|lead| lead <= region.highest_rank)
+            || region.has_jumps && self.turn_ends_within(region.steps, context)
+            || self.filter.may_interrupt(&region.pcs);
+        if would_end { Err(region.steps) } else { region.run(program, context, workspace) }
+    }
+}
+
+/// Gives a blank warp the registers that it would have started with.
+#[inline(always)]
+fn start_registers<P: Program<W>, const W: usize>(program: &P, kernel: usize, context: &mut Context<'_, W>) {
+    context.registers[..program.code().functions[kernel].register_rows as usize].fill(Row::ZERO);
+    if let Some(wave) = P::WAVE {
+        let first = LaneId { block: context.block, thread: context.first_thread };
+        (wave.start)(program, kernel, context.launch, first, context.registers);
     }
 }

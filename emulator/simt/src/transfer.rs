@@ -3,13 +3,12 @@
 //! A copy's bytes move at once, except under a shuffled schedule, where they move only when something waits for them.
 //! Under either, a barrier in shared memory hears of a copy only once a wait at that barrier would otherwise fail.
 
-use rewarp_api::DeviceMemory;
 use rewarp_schema::DeviceAddr;
 use rewarp_schema::device::Schedule;
 use rustc_hash::FxHashMap;
 
 use crate::lanes::has_lane;
-use crate::{AccessKind, Addresses, Context, Flow, Mask, Row, each, window};
+use crate::{AccessKind, Addresses, Context, Flow, Global, Mask, Row, each, window};
 
 /// The most bytes that a lane copies in one access.
 pub const PIECE_BYTES: u32 = 16;
@@ -107,7 +106,7 @@ impl Transfers {
     }
 
     /// Makes the copies that `is_due` chooses, in the order of their issue.
-    fn land(&mut self, shared: &mut [u8], global: &mut DeviceMemory, is_due: impl Fn(&Held) -> bool) {
+    fn land(&mut self, shared: &mut [u8], global: &mut Global, is_due: impl Fn(&Held) -> bool) {
         for Held { to, len, source, .. } in self.held.extract_if(.., |it| is_due(it)) {
             let len = len as usize;
             let mut bytes = [0; PIECE_BYTES as usize];
@@ -124,7 +123,7 @@ impl Transfers {
     }
 
     /// Makes all the copies that are still held, since their block has ended.
-    pub fn finish(&mut self, shared: &mut [u8], global: &mut DeviceMemory) {
+    pub fn finish(&mut self, shared: &mut [u8], global: &mut Global) {
         self.land(shared, global, |_| true);
     }
 }

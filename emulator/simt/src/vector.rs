@@ -15,11 +15,12 @@ static FOUND: AtomicBool = AtomicBool::new(false);
 /// An instruction, decoded.
 pub type Run<const W: usize> = Box<dyn Fn(&mut Context<'_, W>) -> Flow + Send + Sync>;
 
-/// Whether the processor has AVX2, FMA, BMI1, BMI2, `lzcnt` and `popcnt`.
+/// Whether the processor has AVX2, FMA, F16C, BMI1, BMI2, `lzcnt` and `popcnt`.
 pub fn has_vector_units() -> bool {
     let bits = is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("bmi2");
     let counts = is_x86_feature_detected!("lzcnt") && is_x86_feature_detected!("popcnt");
-    let found = bits && counts && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+    let floats = is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
+    let found = bits && counts && floats && is_x86_feature_detected!("avx2");
     if found && !FOUND.load(Ordering::Relaxed) {
         FOUND.store(true, Ordering::Relaxed);
     }

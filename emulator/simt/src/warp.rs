@@ -67,12 +67,19 @@ pub(crate) struct Warp<const W: usize> {
     pub calls: Vec<Call>,
     /// The step at which the last of the cluster's barriers that it has waited for opened.
     pub cluster_passed: u64,
+    /// It has not run yet, and its registers still hold what some other warp left there.
+    pub is_blank: bool,
 }
 
 impl<const W: usize> Warp<W> {
-    pub fn start(&mut self, kernel: &Function, lanes: Mask) {
+    pub fn start(&mut self, kernel: &Function, lanes: Mask, is_blank: bool) {
         let frame = Frame::default();
-        self.stacks.open(frame, kernel, lanes, true);
+        if is_blank {
+            self.stacks.open_blank(kernel);
+        } else {
+            self.stacks.open(frame, kernel, lanes, true);
+        }
+        self.is_blank = is_blank;
         self.live = lanes;
         self.arrived = [0; BARRIERS];
         self.cluster_passed = 0;

@@ -42,7 +42,7 @@ fn entry(entries: &[Pc], base: CodeAddr, address: u64) -> Option<Pc> {
 
 impl Amdgpu {
     /// Where the branch at `pc` goes when taken, if that was found when the module was loaded.
-    fn known_target(&self, pc: Pc) -> Option<Pc> {
+    pub(super) fn known_target(&self, pc: Pc) -> Option<Pc> {
         match &self.code.sites[pc as usize].successors {
             Successors::Listed(targets) => targets.first().copied(),
             _ => None,
@@ -51,6 +51,11 @@ impl Amdgpu {
 }
 
 impl Placed<'_> {
+    /// Whether a message is the one that changes nothing here.
+    pub(super) fn releases_registers(&self) -> bool {
+        self.it.table.is_rdna() && u32::from(self.it.immediate as u16) == RELEASE_REGISTERS
+    }
+
     /// Makes the closure that executes this instruction. Code outside the closures runs only here, and not at each
     /// step. An error names what is unsupported.
     pub(super) fn control(&self, control: Control) -> Compiled {
@@ -121,7 +126,7 @@ impl Placed<'_> {
                 })
             }
             Control::Message if constant == INTERRUPT => host::serve(module.services.start),
-            Control::Message if is_rdna && constant == RELEASE_REGISTERS => Box::new(|_| Flow::Next),
+            Control::Message if self.releases_registers() => Box::new(|_| Flow::Next),
             Control::Question { words } if constant & 0xff == GET_TIME => step(move |context| {
                 context.depend_on_order();
                 set_scalar_words(context.registers, result_row, words, CYCLES_PER_STEP * context.step.0);

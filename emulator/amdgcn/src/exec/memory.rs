@@ -203,7 +203,19 @@ impl Operands {
 }
 
 impl Placed<'_> {
-    fn memory_operands(&self, Transfer { bytes, stride, .. }: Transfer) -> Compiled<Operands> {
+    pub(super) fn pieces(&self, Transfer { bytes, stride, .. }: Transfer) -> Pieces {
+        match stride {
+            // Each byte of the offset is that of one access, in units of the stride.
+            Some(stride) => {
+                let [first, second] =
+                    [self.it.immediate & 0xff, self.it.immediate >> 8].map(|units| units * stride as i32);
+                Pieces { count: 2, bytes, offsets: [first, second, 0, 0] }
+            }
+            None => Pieces { count: 1, bytes, offsets: [self.it.immediate, 0, 0, 0] },
+        }
+    }
+
+    fn memory_operands(&self, transfer: Transfer) -> Compiled<Operands> {
         let it = &self.it;
         let [address, data, more, scalar] = it.sources;
         let at = Addressing {
@@ -213,18 +225,13 @@ impl Placed<'_> {
             is_whole: address.words == 2,
             buffer: self.row(more)?,
         };
-        let whole = match stride {
-            // Each byte of the offset is that of one access, in units of the stride.
-            Some(stride) => {
-                let [first, second] =
-                    [it.immediate & 0xff, it.immediate >> 8].map(|units| units * stride as i32);
-                Pieces { count: 2, bytes, offsets: [first, second, 0, 0] }
-            }
-            None => Pieces { count: 1, bytes, offsets: [it.immediate, 0, 0, 0] },
-        };
+        let whole = self.pieces(transfer);
         let data = self.row(data)?;
-        let further =
-            if it.encoding == Encoding::Shared { self.row(more)? } else { data + bytes.div_ceil(4) as usize };
+        let further = if it.encoding == Encoding::Shared {
+            self.row(more)?
+        } else {
+            data + whole.bytes.div_ceil(4) as usize
+        };
         let result = self.row(it.results[0])?;
         Ok(Operands { at, whole, result, data: [data, further], services: self.module.services.clone() })
     }

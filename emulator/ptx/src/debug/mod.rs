@@ -111,7 +111,7 @@ pub fn bare_image(linked: &Linked<'_>, kernels: &[Kernel]) -> Result<Vec<u8>, Is
         local_bytes: 0,
     });
     let sites = (0..length).map(|_| Site::new((), Successors::Next, false)).collect();
-    let code = Code { base: linked.base, sites, functions: functions.collect() };
+    let code = Code::unranked(linked.base, sites, functions.collect());
     let mut image = rewarp_simt::Image::new(&code);
     image.begin_unit("device code", 0..length);
     image.end_unit(false);

@@ -38,8 +38,7 @@ pub fn bra(d: &mut Decoder<'_, '_>) -> Decoded {
         return Err("its target is not a label".into());
     };
     leads_to(d, &[target]);
-    d.jump = Some(target);
-    Ok(Box::new(move |_| Flow::Jump(target)))
+    d.only_flows(Flow::Jump(target))
 }
 
 pub fn brx(d: &mut Decoder<'_, '_>) -> Decoded {
@@ -67,8 +66,7 @@ pub fn brx(d: &mut Decoder<'_, '_>) -> Decoded {
 pub fn leave(d: &mut Decoder<'_, '_>) -> Decoded {
     d.has("uni");
     leads_to(d, &[]);
-    let flow = if d.name == "ret" { Flow::Return } else { Flow::Exit };
-    Ok(Box::new(move |_| flow))
+    d.only_flows(if d.name == "ret" { Flow::Return } else { Flow::Exit })
 }
 
 /// `trap` and `brkpt`.
@@ -90,7 +88,7 @@ pub fn nanosleep(d: &mut Decoder<'_, '_>) -> Decoded {
 /// Fences and hints. Every access is at once seen by all, so these have nothing to do.
 pub fn nothing(d: &mut Decoder<'_, '_>) -> Decoded {
     d.modifiers.clear();
-    Ok(Box::new(|_| Flow::Next))
+    d.only_flows(Flow::Next)
 }
 
 /// Where a call's caller keeps what is passed.
@@ -285,8 +283,7 @@ pub fn barrier(d: &mut Decoder<'_, '_>) -> Decoded {
         wait,
     };
     if let (Source::Constant(id), Source::Constant(threads), None) = (&id, &threads, &vote) {
-        let flow = arrival(id[0][0], threads[0][0]);
-        return Ok(Box::new(move |_| flow));
+        return d.only_flows(arrival(id[0][0], threads[0][0]));
     }
     Ok(Box::new(move |context| {
         if let Some(vote) = &vote {

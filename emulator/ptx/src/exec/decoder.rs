@@ -7,12 +7,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rewarp_simt::{Pc, Successors};
+use rewarp_simt::{Flow, Pc, Successors};
 
 use super::lanewise::{self, Predicate, Source, Value};
-use super::{Extra, Given, Row, Run};
+use super::{Access, Extra, Given, Row, Run};
 use crate::load::{Definition, Linked, Register, Symbol};
-use crate::syntax::{Instruction, Operand};
+use crate::syntax::{Instruction, Number, Operand};
 use crate::types::{Space, Type};
 
 /// What is wrong with an instruction, or what rewarp lacks for it.
@@ -26,14 +26,20 @@ pub type Constants = HashMap<u64, Arc<[Row; 2]>>;
 pub struct Note {
     /// Its place in the text.
     pub span: Range<usize>,
-    /// The length of its opcode, with the modifiers. The opcode begins the span, unless there is a guard.
-    pub opcode_bytes: usize,
+    /// That of its opcode, with the modifiers.
+    pub opcode: Range<usize>,
     /// Set if its result is a coordinate or one of the kernel's arguments.
     pub given: Option<Given>,
+    /// Set if all that it does is to return this.
+    pub flow: Option<Flow>,
+    /// Set if it is a load or a store that a formula may describe.
+    pub access: Option<Access>,
     pub guard: Option<Predicate>,
     /// Its operands in order, other than its guard and its addresses.
     pub reads: Vec<Used>,
     pub addresses: Vec<Used>,
+    /// The value of each variable's address among its `reads`.
+    pub variable_values: Vec<u64>,
     /// The rows of local memory that a library function's result goes to.
     pub filled: Range<u32>,
     pub writes: Vec<Register>,
@@ -90,8 +96,6 @@ pub struct Decoder<'a, 'b> {
     constants: &'b mut Constants,
     pub note: Note,
     pub successors: Successors,
-    /// The target of a plain branch.
-    pub jump: Option<Pc>,
     pub extra: Option<Extra>,
     /// No instruction reads what this one writes.
     pub result_is_unused: bool,
@@ -111,7 +115,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
         let modifiers = words.collect();
         let note = Note {
             span: instruction.span.clone(),
-            opcode_bytes: instruction.opcode.len(),
+            opcode: instruction.opcode_start..instruction.opcode_start + instruction.opcode.len(),
             ..Note::default()
         };
         let successors = Successors::Next;
@@ -127,7 +131,6 @@ impl<'a, 'b> Decoder<'a, 'b> {
             constants,
             note,
             successors,
-            jump: None,
             extra,
             result_is_unused: false,
         }
@@ -256,11 +259,15 @@ impl<'a, 'b> Decoder<'a, 'b> {
                 self.note.reads.push(Used::Constant(number.bits(ty)));
                 Ok(self.constant(number.bits(ty)))
             }
-            Operand::Name(name, offset) if name != "_" && ty != Type::B128 => match self.symbol(name)? {
+            // What has been thrown away cannot be read back.
+            Operand::Name("_", _) if ty != Type::B128 => self.value(&Operand::Number(Number::Integer(0)), ty),
+            Operand::Name(name, offset) if ty != Type::B128 => match self.symbol(name)? {
                 Symbol::Static { space, address } => {
                     self.note.reads.push(Used::variable(space, address));
                     let base = if space == Space::Shared { self.linked.shared_base } else { 0 };
-                    Ok(self.constant((base + address).wrapping_add_signed(offset)))
+                    let value = (base + address).wrapping_add_signed(offset);
+                    self.note.variable_values.push(value);
+                    Ok(self.constant(value))
                 }
                 Symbol::Function(function) => {
                     self.note.reads.push(Used::Constant(self.linked.entry(function)));
@@ -312,8 +319,15 @@ impl<'a, 'b> Decoder<'a, 'b> {
         types: [Type; N],
     ) -> Decoded<(Register, [Source; N])> {
         self.note.reads.clear();
+        self.note.variable_values.clear();
         self.note.writes.clear();
         self.operands(d, types)
+    }
+
+    /// The instruction that only returns `flow`.
+    pub fn only_flows(&mut self, flow: Flow) -> Decoded {
+        self.note.flow = Some(flow);
+        Ok(Box::new(move |_| flow))
     }
 
     pub fn map1<A: Value, D: Value>(&mut self, f: impl Fn(A) -> D + Send + Sync + 'static) -> Decoded {

@@ -34,7 +34,7 @@ use rewarp_simt::{Flow, Site, Successors, Votes, first};
 
 use decoder::Decoded;
 pub use decoder::{Constants, Decoder, Note, Used};
-pub use formula::{Given, describe};
+pub use formula::{Access, Given, describe, usage};
 use lanewise::{Predicate, vectorised};
 
 use crate::load::Register;
@@ -157,7 +157,7 @@ opcodes! {
 pub fn decode(mut d: Decoder<'_, '_>) -> (Site<Op>, Note) {
     let run = decode_whole(&mut d).unwrap_or_else(|why| {
         tracing::debug!("`{}` will fault if it is executed: {why}", d.instruction.opcode);
-        d.jump = None;
+        d.note.flow = None;
         d.note.reads.clear();
         d.note.writes.clear();
         d.note.addresses.clear();
@@ -169,7 +169,7 @@ pub fn decode(mut d: Decoder<'_, '_>) -> (Site<Op>, Note) {
         Box::new(move |context| context.fail(FaultKind::Unsupported, first(context.lanes), message.clone()))
     });
     let run = match d.note.guard.clone() {
-        Some(guard) if let Some(target) = d.jump => guarded(guard, move |_| Flow::Jump(target)),
+        Some(guard) if let Some(flow) = d.note.flow => guarded(guard, move |_| flow),
         Some(guard) => guarded(guard, run),
         None => run,
     };

@@ -100,7 +100,7 @@ impl Op {
 pub fn sync(d: &mut Decoder<'_, '_>) -> Decoded {
     let nothing = d.constant(0);
     Exchange::read(d, nothing, false)?;
-    Ok(Box::new(|_| Flow::Next))
+    d.only_flows(Flow::Next)
 }
 
 pub fn activemask(d: &mut Decoder<'_, '_>) -> Decoded {

@@ -70,7 +70,8 @@ fn decode_function<'a>(
     definition: &Definition<'a>,
     constants: &mut Constants,
 ) -> Decoded {
-    let implied_return = syntax::Instruction { guard: None, opcode: "ret", operands: Vec::new(), span: 0..0 };
+    let implied_return =
+        syntax::Instruction { guard: None, opcode: "ret", opcode_start: 0, operands: Vec::new(), span: 0..0 };
     let written: Vec<_> = definition.instructions().collect();
     let instruction = |index: usize| written.get(index).copied().unwrap_or(&implied_return);
     let mut decode = |index: usize, result_is_unused| {

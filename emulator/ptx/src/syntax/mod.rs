@@ -165,6 +165,8 @@ pub struct Instruction<'a> {
     pub guard: Option<(&'a str, bool)>,
     /// With all its modifiers.
     pub opcode: &'a str,
+    /// Where the opcode begins in the text.
+    pub opcode_start: usize,
     pub operands: Vec<Operand<'a>>,
     pub span: Range<usize>,
 }

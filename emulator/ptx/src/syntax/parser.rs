@@ -288,7 +288,7 @@ impl<'a> Parser<'a> {
             if self.token == Token::Mark(b';') { Vec::new() } else { self.separated(Self::operand)? };
         let span = start..self.lexer.start;
         self.expect(b';')?;
-        Ok(Some(Statement::Instruction(Instruction { guard, opcode, operands, span })))
+        Ok(Some(Statement::Instruction(Instruction { guard, opcode, opcode_start, operands, span })))
     }
 
     fn point(&mut self) -> Parsed<Point> {

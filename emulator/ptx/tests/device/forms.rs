@@ -9,6 +9,8 @@ use crate::support::{Loaded, OUT, launch, load};
 
 const THREADS: u32 = 256;
 const BYTES: usize = 16 * THREADS as usize;
+/// After so many, a kernel has been compiled.
+const LAUNCHES_TO_COMPILE: usize = 70;
 
 /// The instructions that need a whole warp.
 const EXCHANGES: [&str; 5] = ["shfl", "vote", "match", "redux", "movmatrix"];
@@ -33,6 +35,13 @@ fn every_form_gives_what_mpfr_llvm_and_the_manual_give() {
             assert!(
                 bytes == results_of(&apart, &kernel.name, THREADS, 1),
                 "{} depends on other lanes",
+                kernel.name
+            );
+        }
+        for _ in 0..LAUNCHES_TO_COMPILE {
+            assert!(
+                bytes == results_of(&loaded, &kernel.name, 1, THREADS),
+                "{} differs once compiled",
                 kernel.name
             );
         }

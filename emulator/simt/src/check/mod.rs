@@ -103,7 +103,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             counts: Counts::default(),
             global: Global::new(known, self.launch.block.count() as u32),
             samples: Samples::default(),
-            initial: self.global.clone(),
+            initial: (*self.global).clone(),
             causes: taint::Causes::default(),
             objects: pointers::Objects::default(),
             confirmed: FxHashSet::default(),

@@ -89,7 +89,8 @@ impl<const W: usize> Checker<'_, W> {
     ) {
         let warp = &shadow.warps[instruction.at.warp];
         let own_format = instruction.meaning.sum.or(instruction.grid.effects.summed);
-        let addends = warp.addends.as_ref().filter(|_| own_format.is_none() && instruction.meaning.releases);
+        let may_finish_sum = own_format.is_none() && instruction.meaning.releases;
+        let addends = if may_finish_sum { warp.addends.as_ref() } else { None };
         let Some(format) = own_format.or(addends.map(|it| it.format)) else { return };
         let elements = if instruction.meaning.pairs.result { 2 } else { 1 };
         let passed = warp.clock.passed;

@@ -10,6 +10,7 @@ use rewarp_schema::device::Schedule;
 use super::unshared;
 use crate::block::Block;
 use crate::cluster::Peers;
+use crate::fuse::{Mode, SHARED_SLACK};
 use crate::program::Failure;
 use crate::stretch::{Filter, Stretch};
 use crate::vector::with_vector_units;
@@ -48,10 +49,20 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let (running, after) = rest.split_at_mut(1);
         let block = unshared(&mut running[0]);
         block.opened.clear();
+        block.shared.reserve(SHARED_SLACK);
         let warp = &mut block.warps[block.current];
         warp.passed.clear();
         let lead = if warp.paths.len() > 1 { Some(warp.lead(sites)) } else { None };
+        let is_blank = std::mem::take(&mut warp.is_blank);
         let path = &mut warp.paths[0];
+        // Only the kernel's own frame is lossy, since what a callee leaves behind may lie in another's.
+        let is_lossy = self.is_lossy && path.frame.depth == 0;
+        let liveness = if is_lossy { program.code().liveness(program, self.kernel) } else { None };
+        let mode = match liveness {
+            Some(_) => Mode::Lossy,
+            None if self.effects.accesses.is_some() => Mode::Observed,
+            None => Mode::Exact,
+        };
         let mut pc = path.pc;
         let mut targets = Row::ZERO;
         // What paths brought to a meeting holds for one instruction only. `cut` is where a shuffled turn ends.
@@ -76,13 +87,14 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             allows_unaligned: P::ALLOWS_UNALIGNED,
             effects: &mut self.effects,
         };
-        let stretch = Stretch { end, filter, lead, turn_start: self.warp_turn_start };
+        let stretch = Stretch { end, filter, lead, turn_start: self.warp_turn_start, mode, liveness };
         // A check that goes on past a fault may leave out every lane. The instruction still counts as a step.
         let flow = if context.lanes == 0 {
             context.step.0 += 1;
             Flow::Next
         } else {
-            stretch.run(program, &mut pc, &mut context)
+            let blank = if is_blank { Some(self.kernel) } else { None };
+            stretch.run(program, &mut pc, &mut context, &mut self.workspace, blank)
         };
         let step = context.step.0;
         // The last instruction's predicate may have narrowed the lanes.

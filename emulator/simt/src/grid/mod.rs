@@ -4,6 +4,7 @@
 //! checkpoints are cheap. `advance.rs` runs it, and `turns.rs` chooses the block.
 
 mod advance;
+mod ahead;
 mod turns;
 
 use std::ops::Range;
@@ -18,9 +19,10 @@ use triomphe::Arc as Shared;
 use crate::block::Block;
 use crate::cluster::{self, Clusters};
 use crate::context::Effects;
+use crate::fuse::Workspace;
 use crate::shuffle::Shuffle;
 use crate::watch::Leap;
-use crate::{Frame, Program, Stacks, first};
+use crate::{Frame, Global, Program, Stacks, first};
 
 const MAX_BLOCK_THREADS: u64 = 1024;
 const MAX_SHARED_BYTES: u64 = 1 << 20;
@@ -32,7 +34,7 @@ pub struct Grid<P, const W: usize> {
     pub(crate) launch: Arc<Launch>,
     pub(crate) kernel: usize,
     pub(crate) shared_bytes: usize,
-    pub(crate) global: DeviceMemory,
+    pub(crate) global: Global,
     /// The blocks under way, in index order.
     pub(crate) blocks: Vec<Shared<Block<W>>>,
     pub(crate) current: usize,
@@ -45,6 +47,11 @@ pub struct Grid<P, const W: usize> {
     end: u64,
     /// The step from which blocks may be tried on all cores.
     pub(crate) next_try: u64,
+    /// The step from which blocks may be run ahead on one core.
+    next_ahead: u64,
+    /// This is a copy that runs ahead, and sets only the registers that are read again. See `ahead.rs`.
+    is_lossy: bool,
+    workspace: Workspace<W>,
     pub(crate) leap: Leap,
     shuffle: Option<Shuffle>,
     /// The step at which the shuffle ends the warp's turn.
@@ -67,6 +74,7 @@ impl<P, const W: usize> Clone for Grid<P, W> {
             global: self.global.clone(),
             blocks: self.blocks.clone(),
             effects: self.effects.clone(),
+            workspace: Workspace::default(),
             ..*self
         }
     }
@@ -108,7 +116,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             launch: Arc::new(launch.clone()),
             kernel,
             shared_bytes: shared_bytes.next_multiple_of(SHARED_GRANULE) as usize,
-            global,
+            global: Global::new(global),
             blocks: Vec::new(),
             current: 0,
             started: 0,
@@ -116,6 +124,9 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             clusters,
             uses_cluster_barrier: false,
             next_try: crate::parallel::LEAST_STEPS,
+            next_ahead: 0,
+            is_lossy: false,
+            workspace: Workspace::default(),
             leap: Leap::default(),
             shuffle: launch.shuffle.map(|seed| Shuffle::new(seed.get())),
             cut: u64::MAX,
@@ -147,14 +158,16 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     pub(crate) fn restart_at(&mut self, block: u64) {
         self.started = block;
         self.current = 0;
+        let storage = self.blocks.pop().filter(Shared::is_unique).unwrap_or_default();
         self.blocks.clear();
         self.begin_turn();
-        self.next_block(Some(Shared::default()));
+        self.next_block(Some(storage));
     }
 
-    /// A copy that runs only these blocks.
+    /// A copy that runs only these blocks, and must not be stopped within one.
     pub(crate) fn part(&self, blocks: Range<u64>) -> Self {
-        let mut part = Grid { end: blocks.end, ..self.clone() };
+        let is_lossy = self.program.code().liveness(&*self.program, self.kernel).is_some();
+        let mut part = Grid { end: blocks.end, is_lossy, ..self.clone() };
         part.restart_at(blocks.start);
         part
     }

@@ -138,6 +138,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             self.launch.block.count() as usize,
             self.program.width(),
             self.shared_bytes,
+            self.is_lossy,
         );
         fresh.dispatch(&*self.program, self.kernel, &self.launch);
         if let Some(shuffle) = &mut self.shuffle {

@@ -2,24 +2,25 @@
 //! result.
 
 use rewarp_simt::Operation::*;
-use rewarp_simt::{Formula, Word, window};
+use rewarp_simt::{Formula, Wide, Word};
 
-use crate::decode::{Encoding, Operand, code};
+use super::vector::compare;
+use crate::decode::Encoding;
 use crate::exec::Placed;
-use crate::registers::{EXEC, SCALARS, SCC};
-use crate::table::{Family, Type};
+use crate::registers::{EXEC, SCC};
+use crate::table::Family;
 
 /// A bitwise instruction, by its name without `s_` and its type.
-fn logic(f: &mut Formula, name: &str, a: Word, b: Word) -> Option<Word> {
+fn logic(f: &mut Formula, name: &str, a: Wide, b: Wide) -> Option<Wide> {
     let (operation, b) = match name {
         "and" => (And, b),
         "or" => (Or, b),
         "xor" => (Xor, b),
-        "andn2" | "and_not1" => (And, f.apply_constant(Xor, b, u32::MAX)),
-        "orn2" | "or_not1" => (Or, f.apply_constant(Xor, b, u32::MAX)),
+        "andn2" | "and_not1" => (And, b.map(|word| f.not(word))),
+        "orn2" | "or_not1" => (Or, b.map(|word| f.not(word))),
         _ => return None,
     };
-    Some(f.apply(operation, a, b))
+    Some([0, 1].map(|half| f.apply(operation, a[half], b[half])))
 }
 
 /// All ones where a signed sum has overflowed.
@@ -29,129 +30,113 @@ fn overflow(f: &mut Formula, a: Word, b: Word, sum: Word) -> Word {
     f.apply_constant(ShiftRightSigned, both, 31)
 }
 
-fn is_nonzero(f: &mut Formula, word: Word) -> Word {
-    let is_zero = f.apply_constant(Equal, word, 0);
-    f.apply_constant(Xor, is_zero, u32::MAX)
+/// What becomes of `scc`.
+enum Flag {
+    Kept,
+    /// It says whether the result is not 0.
+    Tested,
+    Mask(Word),
+}
+
+/// The result of an instruction that gives one word. `scc` is a mask.
+fn one_word(f: &mut Formula, name: &str, a: Word, b: Word, scc: Word) -> Option<(Word, Flag)> {
+    Some(match name {
+        "movk_i32" => (b, Flag::Kept),
+        "mul_i32" | "mulk_i32" => (f.apply(Multiply, a, b), Flag::Kept),
+        "mul_hi_u32" => (f.apply(MultiplyHigh, a, b), Flag::Kept),
+        "mul_hi_i32" => (f.apply(MultiplyHighSigned, a, b), Flag::Kept),
+        "add_u32" => {
+            let [sum, carry] = f.add_with_carry(a, b);
+            (sum, Flag::Mask(carry))
+        }
+        "addc_u32" => {
+            let [sum, carry] = super::vector::add_with_carries(f, a, b, scc);
+            (sum, Flag::Mask(carry))
+        }
+        "sub_u32" => (f.apply(Subtract, a, b), Flag::Mask(f.above(b, a, false))),
+        "subb_u32" => {
+            let [difference, borrow] = super::vector::subtract_with_borrows(f, a, b, scc);
+            (difference, Flag::Mask(borrow))
+        }
+        "add_i32" | "addk_i32" => {
+            let sum = f.apply(Add, a, b);
+            (sum, Flag::Mask(overflow(f, a, b, sum)))
+        }
+        "sub_i32" => {
+            let difference = f.apply(Subtract, a, b);
+            (difference, Flag::Mask(overflow(f, difference, b, a)))
+        }
+        "min_i32" | "min_u32" | "max_i32" | "max_u32" => {
+            let [greater, lesser] = if name.starts_with("max") { [a, b] } else { [b, a] };
+            let takes_a = f.above(greater, lesser, name.ends_with("i32"));
+            (f.select(takes_a, a, b), Flag::Mask(takes_a))
+        }
+        "lshl_b32" => (super::vector::shift(f, ShiftLeft, a, b), Flag::Tested),
+        "lshr_b32" => (super::vector::shift(f, ShiftRight, a, b), Flag::Tested),
+        "ashr_i32" => (super::vector::shift(f, ShiftRightSigned, a, b), Flag::Tested),
+        _ => return None,
+    })
+}
+
+fn compute(f: &mut Formula, name: &str, a: Wide, b: Wide, scc: Word) -> Option<(Wide, Flag)> {
+    let count = f.extend(b[0], 6, false);
+    Some(match name {
+        "mov_b32" | "mov_b64" => (a, Flag::Kept),
+        "cselect_b32" | "cselect_b64" => ([0, 1].map(|half| f.select(scc, a[half], b[half])), Flag::Kept),
+        "not_b32" | "not_b64" => (a.map(|word| f.not(word)), Flag::Tested),
+        "lshl_b64" => (f.shift_left_wide(a, count), Flag::Tested),
+        "lshr_b64" | "ashr_i64" => (f.shift_right_wide(a, count, name == "ashr_i64"), Flag::Tested),
+        _ if let Some(test) = name.strip_prefix("cmp_") => (a, Flag::Mask(compare(f, test, a, b)?)),
+        _ if let Some(test) = name.strip_prefix("cmpk_") => {
+            let constant = if test.ends_with("u32") { f.extend(b[0], 16, false) } else { b[0] };
+            (a, Flag::Mask(compare(f, test, a, [constant; 2])?))
+        }
+        _ if let Some((word, flag)) = one_word(f, name, a[0], b[0], scc) => ([word; 2], flag),
+        _ => (logic(f, name.rsplit_once("_b")?.0, a, b)?, Flag::Tested),
+    })
 }
 
 impl Placed<'_> {
-    /// Describes a bitwise instruction or a move whose operands seem to be masks of lanes.
-    pub(super) fn describe_logic(&self, f: &mut Formula) -> Option<()> {
-        let [a, b, ..] = self.it.sources;
-        let result = self.it.results[0];
-        let (name, _) = self.it.spec.name.strip_prefix("s_")?.rsplit_once("_b")?;
-        let saved = name.strip_suffix("_saveexec");
-        let is_mask = |operand: &Operand| {
-            matches!(operand.code, code::EXEC | code::VCC)
-                || self.first_row(*operand).is_some_and(|row| f.has_set_mask(row))
-        };
-        let has_words = |it: &Operand| !it.exists() || it.words == self.it.table.mask_words();
-        if !result.exists()
-            || ![result, a, b].iter().all(has_words)
-            || saved.is_none() && ![result, a, b].iter().any(is_mask)
-        {
-            return None;
-        }
-        let row = self.first_row(result)?;
-        let a = self.mask(f, a)?;
-        if name == "mov" {
-            f.set_mask(row, a);
-            return Some(());
-        }
-        let b = if saved.is_some() { f.mask(EXEC as u32)? } else { self.mask(f, b)? };
-        let mask = logic(f, saved.unwrap_or(name), a, b)?;
-        if saved.is_some() {
-            f.set_mask(row, b);
-            f.set_mask(EXEC as u32, mask);
-        } else {
-            f.set_mask(row, mask);
-        }
-        f.set_to_any(SCC as u32, mask);
-        Some(())
-    }
-
     pub(super) fn describe_scalar(&self, f: &mut Formula) -> Option<()> {
-        let mut value =
-            |operand: Operand| self.value(f, operand, if operand.words == 2 { Type::B64 } else { Type::B32 });
-        let wide = value(self.it.sources[0])?;
-        let mut other = value(self.it.sources[1])?;
+        let a = self.scalar_value(f, self.it.sources[0])?;
+        let mut b = self.scalar_value(f, self.it.sources[1])?;
         if self.it.encoding == Encoding::Scalar(Family::Sopk) {
-            other[0] = f.constant(self.it.immediate as u32);
+            b[0] = f.constant(self.it.immediate as u32);
         }
-        let [a, b] = [wide[0], other[0]];
-        let tested = |f: &mut Formula, word: Word| (vec![word], Some(is_nonzero(f, word)));
         let name = self.it.spec.name.strip_prefix("s_")?;
-        // The result's words, and all ones or 0 for `scc` if that changes.
-        let (words, condition) = match name {
-            "mov_b32" => (vec![a], None),
-            "mov_b64" => (wide.to_vec(), None),
-            "movk_i32" => (vec![b], None),
-            "mul_i32" => (vec![f.apply(Multiply, a, b)], None),
-            "mul_hi_u32" => (vec![f.multiply_high(a, b, false)], None),
-            "add_u32" | "addc_u32" => {
-                let zero = f.constant(0);
-                let carry = if name == "add_u32" { zero } else { f.register(SCC as u32)? };
-                let partial = f.add_wide([a, zero], [b, zero]);
-                let [sum, carry] = f.add_wide(partial, [carry, zero]);
-                (vec![sum], Some(f.apply(Subtract, zero, carry)))
-            }
-            "add_i32" | "addk_i32" => {
-                let sum = f.apply(Add, a, b);
-                (vec![sum], Some(overflow(f, a, b, sum)))
-            }
-            "lshl_b32" | "lshr_b32" | "ashr_i32" => {
-                let count = f.apply_constant(And, b, 31);
-                let operation = match name {
-                    "lshl_b32" => ShiftLeft,
-                    "lshr_b32" => ShiftRight,
-                    _ => ShiftRightSigned,
-                };
-                let word = f.apply(operation, a, count);
-                tested(f, word)
-            }
-            "lshl_b64" => {
-                let count = f.apply_constant(And, b, 63);
-                let [low, high] = f.shift_left_wide(wide, count);
-                let any = f.apply(Or, low, high);
-                (vec![low, high], Some(is_nonzero(f, any)))
-            }
-            _ if let Some(test) = name.strip_prefix("cmp_") => {
-                (Vec::new(), Some(super::vector::compare(f, test, wide, other)?))
-            }
-            _ => {
-                let word = logic(f, name.strip_suffix("_b32")?, a, b)?;
-                tested(f, word)
-            }
-        };
-        let row = if words.is_empty() { 0 } else { self.first_row(self.it.results[0])? };
-        for (row, word) in (row..).zip(words) {
-            f.set_scalar(row, word);
-        }
-        if let Some(condition) = condition {
-            let bit = f.apply_constant(And, condition, 1);
-            f.set_scalar(SCC as u32, bit);
-        }
-        Some(())
-    }
-
-    /// Describes a scalar load of the kernel's arguments, through the registers in which a wave is given their address.
-    pub(super) fn describe_arguments(&self, f: &mut Formula, words: u32) -> Option<()> {
-        let entry = &self.module.entries[self.module.routine(self.pc).entry?];
-        let base = self.first_row(self.it.sources[0])?;
-        let row = self.first_row(self.it.results[0])?;
-        let offset = u32::try_from(self.it.immediate).ok()? & !3;
-        let is_as_given = base as usize == SCALARS + entry.arguments_register()?
-            && !f.has_set(base)
-            && !f.has_set(base + 1);
-        if !is_as_given || self.it.sources[1].exists() {
+        // Comparisons of floating-point numbers would not make scalars.
+        if name.ends_with("f32") {
             return None;
         }
-        f.require(base, u32::MAX, window::ARGUMENTS as u32);
-        f.require(base + 1, u32::MAX, (window::ARGUMENTS >> 32) as u32);
-        for index in 0..words {
-            let word = f.argument(offset + 4 * index);
-            f.set_scalar(row + index, word);
-        }
+        let words = self.it.results[0].words;
+        let row = if words == 0 { 0 } else { self.first_row(self.it.results[0])? };
+        let (value, flag) = match name.split_once("_saveexec") {
+            Some((name, _)) if words == self.it.table.mask_words() && row > EXEC as u32 + 1 => {
+                let saved = self.mask_bits(f, EXEC as u32);
+                let exec = logic(f, name, a, saved)?;
+                self.set_scalars(f, row, saved, words);
+                self.set_scalars(f, EXEC as u32, exec, words);
+                (exec, Flag::Tested)
+            }
+            Some(_) => return None,
+            None => {
+                let scc = f.row(SCC as u32);
+                let scc = f.nonzero(scc);
+                let (value, flag) = compute(f, name, a, b, scc)?;
+                self.set_scalars(f, row, value, words);
+                (value, flag)
+            }
+        };
+        let scc = match flag {
+            Flag::Kept => return Some(()),
+            Flag::Tested => {
+                let bits = if words == 2 { f.apply(Or, value[0], value[1]) } else { value[0] };
+                f.nonzero(bits)
+            }
+            Flag::Mask(mask) => mask,
+        };
+        let bit = f.apply_constant(And, scc, 1);
+        f.set(SCC as u32, bit);
         Some(())
     }
 }

@@ -3,7 +3,7 @@
 use rewarp_simt::{Addresses, Pattern, window};
 
 use crate::exec::lanewise::{Source, Value};
-use crate::exec::{Context, Decoded, Decoder, LANES, Row, Used};
+use crate::exec::{Access, Context, Decoded, Decoder, LANES, Row, Used};
 use crate::load::{Register, Symbol};
 use crate::syntax::{Number, Operand};
 use crate::types::{Space, Type};
@@ -67,6 +67,23 @@ impl Address {
         let is_argument = matches!(self.base, Base::None) && window::of(self.offset) == window::ARGUMENTS;
         let offset = self.offset as u32;
         if is_argument && offset.is_multiple_of(size) { Some(offset) } else { None }
+    }
+
+    /// What a formula needs to know of an access here, unless it may be to local memory.
+    pub(super) fn access(&self, d: &Decoder<'_, '_>, space: Space, ty: Type) -> Option<Access> {
+        use rewarp_simt::Space::{Generic, Global, Shared};
+        let (space, base) = match self.base {
+            Base::None if window::of(self.offset) == window::SHARED => (Shared, None),
+            Base::None => (Global, None),
+            Base::Window(Source::Register(base), window::SHARED) => (Shared, Some(base)),
+            Base::Generic(Source::Register(base)) => match space {
+                Space::Global | Space::Constant => (Global, Some(base)),
+                _ if d.function.layout.local_bytes == 0 => (Generic, Some(base)),
+                _ => return None,
+            },
+            _ => return None,
+        };
+        Some(Access { space, base, offset: self.offset, ty })
     }
 
     /// The register and the offset, if it is an address in shared memory that a register holds.

@@ -24,7 +24,9 @@ pub fn load(d: &mut Decoder<'_, '_>) -> Decoded {
     if whole {
         rows.extend(to.iter().flat_map(|it| it.row..it.row + it.rows()));
     }
-    // The note tells the compiler of arithmetic runs that this result is one of the kernel's arguments.
+    if !strong {
+        d.note.access = address.access(d, space, ty);
+    }
     if whole && to.len() == 1 {
         d.note.given = address.argument(size).map(Given::Argument);
     }

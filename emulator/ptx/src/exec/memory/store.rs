@@ -20,6 +20,7 @@ pub fn store(d: &mut Decoder<'_, '_>) -> Decoded {
     if d.has("async") {
         return store_later(d, address, from, ty, size);
     }
+    d.note.access = address.access(d, space, ty);
     let to = address.clone();
     let sources = from.clone();
     let general = vectorised(

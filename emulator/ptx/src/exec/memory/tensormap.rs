@@ -64,9 +64,10 @@ fn replace(d: &mut Decoder<'_, '_>) -> Decoded {
         // A kernel may make a map out of zeros, so a map with no mark yet is given ours.
         let mark = shifted(&map, offset_of!(TensorMap, mark) as u64);
         let mut words = value.rows(context.registers)[..ty.bytes() as usize / 4].to_vec();
-        for lane in (0..LANES).filter(|_| is_scaled) {
-            let bytes = value.bits(context.registers, lane).wrapping_mul(OLD_STRIDE_UNIT);
-            (words[0].0[lane], words[1].0[lane]) = (bytes as u32, (bytes >> 32) as u32);
+        if is_scaled {
+            let bytes = |lane| value.bits(context.registers, lane).wrapping_mul(OLD_STRIDE_UNIT);
+            words[0] = Row::from_fn(|lane| bytes(lane) as u32);
+            words[1] = Row::from_fn(|lane| (bytes(lane) >> 32) as u32);
         }
         let mut marks = [Row::ZERO];
         context.load(&mark, 4, &mut marks)?;

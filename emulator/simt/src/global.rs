@@ -1,0 +1,157 @@
+//! [`Global`]: a launch's global memory, with a table of the pages that compiled code has read lately.
+//!
+//! The table holds pointers, so it must not outlast a page. A page is replaced only through `&mut DeviceMemory`, and
+//! there is no way to that but past the table.
+
+use std::ops::{Deref, DerefMut, Range};
+
+use rewarp_api::{DeviceMemory, MemoryError, PAGE_SIZE, PageBytes};
+use rewarp_schema::DeviceAddr;
+
+const PAGE: u64 = PAGE_SIZE as u64;
+pub(crate) const MAPPED_PAGES: usize = 256;
+/// The top bits of the product of this and a page's number are its place in the table.
+pub(crate) const PAGE_HASH: u32 = 0x9e37_79b9;
+
+/// The bytes of one allocation in one page. Compiled code reads and writes this.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(32))]
+pub(crate) struct Mapping {
+    pub start: u64,
+    /// A pointer to the byte at `start`.
+    pub bytes: usize,
+    /// 0 if nothing is mapped.
+    pub len: u32,
+    /// From `start`, the first byte that has been read, and the end of the last.
+    pub least: u32,
+    pub most: u32,
+}
+
+#[derive(Default)]
+pub struct Global {
+    memory: DeviceMemory,
+    /// Empty until compiled code runs.
+    table: Vec<Mapping>,
+    has_mappings: bool,
+    /// If somebody wants to know, what was read through mappings that are gone.
+    reads: Option<Vec<Range<u64>>>,
+}
+
+fn slot_of(address: DeviceAddr) -> usize {
+    (((address.0 / PAGE) as u32).wrapping_mul(PAGE_HASH) >> (u32::BITS - MAPPED_PAGES.ilog2())) as usize
+}
+
+impl Mapping {
+    fn read(&self) -> Range<u64> {
+        self.start + u64::from(self.least)..self.start + u64::from(self.most)
+    }
+}
+
+impl Global {
+    pub(crate) fn new(memory: DeviceMemory) -> Global {
+        Global { memory, ..Global::default() }
+    }
+
+    /// The table, for compiled code.
+    #[inline(always)]
+    pub(crate) fn mappings(&mut self) -> *mut Mapping {
+        if self.table.is_empty() {
+            self.table = vec![Mapping::default(); MAPPED_PAGES];
+        }
+        self.table.as_mut_ptr()
+    }
+
+    /// The `len` bytes at `address`, if they lie in one allocation and one page. That page is then in the table.
+    pub(crate) fn map(&mut self, address: DeviceAddr, len: u32) -> Option<&[u8]> {
+        let allocation = self.memory.allocation_at(address)?.range();
+        let page = address.0 - address.0 % PAGE;
+        let start = allocation.start.max(page);
+        let end = allocation.end.min(page + PAGE);
+        if address.0 + u64::from(len) > end {
+            return None;
+        }
+        let bytes = &self.memory.page(address).ok()?[(start - page) as usize..(end - page) as usize];
+        let least = (address.0 - start) as u32;
+        let pointer = bytes.as_ptr().expose_provenance();
+        let mapping = Mapping { start, bytes: pointer, len: bytes.len() as u32, least, most: least + len };
+        let old = std::mem::replace(self.table.get_mut(slot_of(address))?, mapping);
+        if let Some(reads) = &mut self.reads
+            && old.len != 0
+        {
+            reads.push(old.read());
+        }
+        self.has_mappings = true;
+        Some(&bytes[least as usize..][..len as usize])
+    }
+
+    /// Copies bytes of one allocation that lie in two pages.
+    pub(crate) fn copy_across_pages(&mut self, address: DeviceAddr, into: &mut [u8]) -> Option<()> {
+        if !self.memory.allocation_at(address)?.holds(address, into.len() as u64) {
+            return None;
+        }
+        let (head, tail) = into.split_at_mut_checked((PAGE - address.0 % PAGE) as usize)?;
+        head.copy_from_slice(self.map(address, head.len() as u32)?);
+        tail.copy_from_slice(self.map(DeviceAddr(address.0 + head.len() as u64), tail.len() as u32)?);
+        Some(())
+    }
+
+    /// See [`DeviceMemory::page_mut`]. The table keeps the page.
+    #[inline]
+    pub fn page_mut(&mut self, address: DeviceAddr) -> Result<&mut PageBytes, MemoryError> {
+        let page = self.memory.page_mut(address)?;
+        if let Some(mapping) = self.table.get_mut(slot_of(address))
+            && mapping.start / PAGE == address.0 / PAGE
+        {
+            mapping.bytes = page[(mapping.start % PAGE) as usize..].as_ptr().expose_provenance();
+        }
+        Ok(page)
+    }
+
+    /// Starts to keep what compiled code reads.
+    pub(crate) fn note_reads(&mut self) {
+        self.reads = Some(Vec::new());
+    }
+
+    /// What compiled code has read since [`Global::note_reads`]. Each range is within a page.
+    pub(crate) fn reads(&self) -> impl Iterator<Item = Range<u64>> {
+        let mapped = self.table.iter().filter(|mapping| mapping.len != 0).map(Mapping::read);
+        self.reads.iter().flatten().cloned().chain(mapped)
+    }
+
+    #[cold]
+    fn unmap(&mut self) {
+        for mapping in self.table.iter_mut().filter(|mapping| mapping.len != 0) {
+            if let Some(reads) = &mut self.reads {
+                reads.push(mapping.read());
+            }
+            mapping.len = 0;
+        }
+        self.has_mappings = false;
+    }
+}
+
+impl Clone for Global {
+    fn clone(&self) -> Global {
+        let reads = self.reads.as_ref().map(|_| self.reads().collect());
+        Global { reads, ..Global::new(self.memory.clone()) }
+    }
+}
+
+impl Deref for Global {
+    type Target = DeviceMemory;
+
+    #[inline(always)]
+    fn deref(&self) -> &DeviceMemory {
+        &self.memory
+    }
+}
+
+impl DerefMut for Global {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut DeviceMemory {
+        if self.has_mappings {
+            self.unmap();
+        }
+        &mut self.memory
+    }
+}
