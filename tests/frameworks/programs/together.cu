@@ -65,6 +65,13 @@ void light(cudaStream_t stream, float *a) {
     uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     OK(cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, sizeof reductions));
     OK(cublasLtMatmulAlgoGetHeuristic(handle, &operation, layout, layout, layout, layout, preference, 1, &best, &count));
+    cublasLtMatmulAlgo_t chosen;
+    int splits = 4, id = 0;
+    OK(cublasLtMatmulAlgoInit(handle, CUBLAS_COMPUTE_32F, CUDA_R_32F, CUDA_R_32F, CUDA_R_32F, CUDA_R_32F, CUDA_R_32F, 10, &chosen));
+    OK(cublasLtMatmulAlgoConfigSetAttribute(&chosen, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof splits));
+    OK(cublasLtMatmulAlgoConfigGetAttribute(&chosen, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof splits, nullptr));
+    OK(cublasLtMatmulAlgoConfigGetAttribute(&chosen, CUBLASLT_ALGO_CONFIG_ID, &id, sizeof id, nullptr));
+    assert(splits == 4 && id == 10);
     OK(cublasLtMatmulAlgoCheck(handle, &operation, layout, layout, layout, layout, &best.algo, &best));
     assert(count == 1 && best.state == CUBLAS_STATUS_SUCCESS);
     OK(cublasLtMatmul(handle, &operation, &one, a, layout, a, layout, &zero, d, layout, d, layout, &best.algo, nullptr, 0, stream));

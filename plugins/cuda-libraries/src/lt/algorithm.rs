@@ -1,11 +1,15 @@
 //! The answers to cuBLASLt's queries about an algorithm. rewarp offers only one, which can do every product.
+//!
+//! A program may give it any number and settings. Those are kept for the program to read back, and change nothing.
 
+use super::ALGORITHM_BYTES;
 use super::preference::{IMPL_MASK, REDUCTION_SCHEME_MASK};
 use crate::context::{Cx, Slot};
 use crate::error::{Result, ensure, unsupported};
 use crate::object::Object;
 use crate::parameters::*;
-use crate::row::Attributes;
+use crate::record::to_words;
+use crate::row::{Attribute, Attributes};
 
 attributes! {
     setting "CUBLASLT_ALGO_CONFIG_" {
@@ -88,21 +92,57 @@ impl Excluded {
 }
 
 calls! { cx;
-    #[Query] "cublasLtMatmulAlgoConfigGetAttribute"(algo: Host, number: Int32, out: Host, room: LongSize, written: Host) =>
-        cx.put_default(setting::ALL, number, out, room, written);
-    #[Query] "cublasLtMatmulAlgoCapGetAttribute"(algo: Host, number: Int32, out: Host, room: LongSize, written: Host) =>
-        cx.put_default(capability::ALL, number, out, room, written);
+    #[Query] "cublasLtMatmulAlgoGetIds"(handle: Host, compute: Int32, scale: Int32, a: Int32, b: Int32, c: Int32, d: Int32, room: Size,
+        ids: Host, count: Host) => {
+        ensure(room > 0)?;
+        cx.put(ids, 0_i32)?;
+        cx.put(count, 1_i32)
+    };
+    #[Query] "cublasLtMatmulAlgoInit"(handle: Host, compute: Int32, scale: Int32, a: Int32, b: Int32, c: Int32, d: Int32, id: Int32, algo: Host) => {
+        cx.write(algo, &[0; ALGORITHM_BYTES])?;
+        cx.put(place(algo, find(setting::ALL, 0)?), id as u32)
+    };
+    #[Query] "cublasLtMatmulAlgoConfigSetAttribute"(algo: Host, number: Int32, value: Host, bytes: LongSize) => {
+        let attribute = find(setting::ALL, number)?;
+        ensure(bytes == attribute.bytes)?;
+        let value = to_words(&cx.read(value, bytes)?).next().unwrap_or_default();
+        cx.put(place(algo, attribute), value as u32 ^ attribute.default as u32)
+    };
+    #[Query] "cublasLtMatmulAlgoConfigGetAttribute"(algo: Host, number: Int32, out: Host, room: LongSize, written: Host) => {
+        let attribute = find(setting::ALL, number)?;
+        let value = i64::from(cx.array::<u32>(place(algo, attribute), 1)?[0]) ^ attribute.default;
+        cx.put_value(attribute, value, out, room, written)
+    };
+    #[Query] "cublasLtMatmulAlgoCapGetAttribute"(algo: Host, number: Int32, out: Host, room: LongSize, written: Host) => {
+        let attribute = find(capability::ALL, number)?;
+        cx.put_value(attribute, attribute.default, out, room, written)
+    };
+}
+
+pub(super) fn find(all: Attributes, number: i64) -> Result<&'static Attribute> {
+    all.find(number).map_or_else(|| unsupported(format!("with the attribute {number}")), Ok)
+}
+
+/// Where an algorithm keeps a setting, after its [`Excluded`]. It keeps the bits that differ from the default, so that an
+/// algorithm of zeros has every default.
+fn place(algorithm: Slot, setting: &Attribute) -> Slot {
+    let offset = Excluded::WORDS * size_of::<u64>() + setting.number as usize * size_of::<u32>();
+    Slot { word: algorithm.word.wrapping_add(offset as u64), ..algorithm }
 }
 
 impl Cx<'_> {
-    /// Gives the program an attribute's fixed value. If `room` is 0, it asks only for the size.
-    fn put_default(&mut self, all: Attributes, number: i64, out: Slot, room: usize, written: Slot) -> Result {
-        let Some(attribute) = all.find(number) else {
-            return unsupported(format!("with the attribute {number}"));
-        };
+    /// Gives the program an attribute's value. If `room` is 0, it asks only for the size.
+    fn put_value(
+        &mut self,
+        attribute: &Attribute,
+        value: i64,
+        out: Slot,
+        room: usize,
+        written: Slot,
+    ) -> Result {
         if room > 0 {
             ensure(room >= attribute.bytes)?;
-            self.write(out, &attribute.default.to_le_bytes()[..attribute.bytes])?;
+            self.write(out, &value.to_le_bytes()[..attribute.bytes])?;
         }
         self.put_optional(written, attribute.bytes as u64)
     }

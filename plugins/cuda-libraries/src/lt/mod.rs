@@ -8,7 +8,7 @@ use rewarp_api::plugin::Plain;
 use self::algorithm::Excluded;
 use crate::blas::{MAJOR_WEIGHT, STATUSES, VERSIONS};
 use crate::context::{Cx, Slot};
-use crate::error::{Result, ensure, unsupported};
+use crate::error::{Result, ensure};
 use crate::library::Library;
 use crate::object::Object;
 use crate::parameters::*;
@@ -177,6 +177,6 @@ impl Cx<'_> {
             [("Layout", layout::ALL), ("Transform", transform::ALL), ("Preference", preference::ALL)];
         let attributes =
             kinds.into_iter().find(|(kind, _)| self.is_named(kind)).map_or(product::ALL, |(_, all)| all);
-        attributes.find(number).map_or_else(|| unsupported(format!("with the attribute {number}")), Ok)
+        algorithm::find(attributes, number)
     }
 }
