@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use rewarp_api::{DeviceMemory, MemoryError, PAGE_SIZE, PageBytes};
 use rewarp_schema::DeviceAddr;
+use rustc_hash::FxHashMap;
 
 const PAGE: u64 = PAGE_SIZE as u64;
 pub(crate) const MAPPED_PAGES: usize = 256;
@@ -27,21 +28,30 @@ pub(crate) struct Mapping {
     pub most: u32,
 }
 
+type Reads = FxHashMap<u64, Range<u64>>;
+
 #[derive(Default)]
 pub struct Global {
     memory: DeviceMemory,
     /// Empty until compiled code runs.
     table: Vec<Mapping>,
     has_mappings: bool,
-    /// If somebody wants to know, what was read through mappings that are gone.
-    reads: Option<Vec<Range<u64>>>,
+    /// If somebody wants to know, what was read through mappings that are gone, by their starts.
+    reads: Option<Reads>,
 }
 
+#[inline(always)]
 fn slot_of(address: DeviceAddr) -> usize {
     (((address.0 / PAGE) as u32).wrapping_mul(PAGE_HASH) >> (u32::BITS - MAPPED_PAGES.ilog2())) as usize
 }
 
 impl Mapping {
+    fn add_to(&self, reads: &mut Reads) {
+        let own = self.read();
+        let all = reads.entry(self.start).or_insert(own.clone());
+        *all = all.start.min(own.start)..all.end.max(own.end);
+    }
+
     fn read(&self) -> Range<u64> {
         self.start + u64::from(self.least)..self.start + u64::from(self.most)
     }
@@ -62,7 +72,23 @@ impl Global {
     }
 
     /// The `len` bytes at `address`, if they lie in one allocation and one page. That page is then in the table.
+    #[inline(always)]
+    #[allow(unsafe_code)]
     pub(crate) fn map(&mut self, address: DeviceAddr, len: u32) -> Option<&[u8]> {
+        let mapping = self.table.get_mut(slot_of(address))?;
+        let offset = address.0.wrapping_sub(mapping.start);
+        if mapping.len < len || offset > u64::from(mapping.len - len) || len == 0 {
+            return self.map_anew(address, len);
+        }
+        mapping.least = mapping.least.min(offset as u32);
+        mapping.most = mapping.most.max(offset as u32 + len);
+        let start = std::ptr::with_exposed_provenance(mapping.bytes + offset as usize);
+        // SAFETY: these are among the mapping's bytes, which are there until `self` is next borrowed mutably.
+        Some(unsafe { std::slice::from_raw_parts(start, len as usize) })
+    }
+
+    #[inline(never)]
+    fn map_anew(&mut self, address: DeviceAddr, len: u32) -> Option<&[u8]> {
         let allocation = self.memory.allocation_at(address)?.range();
         let page = address.0 - address.0 % PAGE;
         let start = allocation.start.max(page);
@@ -78,7 +104,7 @@ impl Global {
         if let Some(reads) = &mut self.reads
             && old.len != 0
         {
-            reads.push(old.read());
+            old.add_to(reads);
         }
         self.has_mappings = true;
         Some(&bytes[least as usize..][..len as usize])
@@ -96,7 +122,7 @@ impl Global {
     }
 
     /// See [`DeviceMemory::page_mut`]. The table keeps the page.
-    #[inline]
+    #[inline(always)]
     pub fn page_mut(&mut self, address: DeviceAddr) -> Result<&mut PageBytes, MemoryError> {
         let page = self.memory.page_mut(address)?;
         if let Some(mapping) = self.table.get_mut(slot_of(address))
@@ -109,20 +135,20 @@ impl Global {
 
     /// Starts to keep what compiled code reads.
     pub(crate) fn note_reads(&mut self) {
-        self.reads = Some(Vec::new());
+        self.reads = Some(Reads::default());
     }
 
     /// What compiled code has read since [`Global::note_reads`]. Each range is within a page.
     pub(crate) fn reads(&self) -> impl Iterator<Item = Range<u64>> {
         let mapped = self.table.iter().filter(|mapping| mapping.len != 0).map(Mapping::read);
-        self.reads.iter().flatten().cloned().chain(mapped)
+        self.reads.iter().flat_map(Reads::values).cloned().chain(mapped)
     }
 
     #[cold]
     fn unmap(&mut self) {
         for mapping in self.table.iter_mut().filter(|mapping| mapping.len != 0) {
             if let Some(reads) = &mut self.reads {
-                reads.push(mapping.read());
+                mapping.add_to(reads);
             }
             mapping.len = 0;
         }
@@ -132,7 +158,10 @@ impl Global {
 
 impl Clone for Global {
     fn clone(&self) -> Global {
-        let reads = self.reads.as_ref().map(|_| self.reads().collect());
+        let mut reads = self.reads.clone();
+        if let Some(reads) = &mut reads {
+            self.table.iter().filter(|mapping| mapping.len != 0).for_each(|mapping| mapping.add_to(reads));
+        }
         Global { reads, ..Global::new(self.memory.clone()) }
     }
 }

@@ -23,11 +23,6 @@ impl Pattern {
     pub fn uniform(lead: u64) -> Self {
         Pattern { lead, is_uniform: true }
     }
-
-    #[inline(always)]
-    pub(crate) fn consecutive(lead: u64) -> Self {
-        Pattern { lead, is_uniform: false }
-    }
 }
 
 /// The bytes of an access, around its first executing lane.

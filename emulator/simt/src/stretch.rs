@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rewarp_api::isa::LaneId;
 
-use crate::fuse::{Mode, Region, Variant, Workspace};
+use crate::fuse::{Looping, Mode, Region, Variant, Workspace};
 use crate::liveness::Liveness;
 use crate::{Context, Flow, Mask, Pc, Program, Row, Site, with_vector_units};
 
@@ -58,12 +58,13 @@ pub(crate) struct Stretch<'a> {
 impl Stretch<'_> {
     #[inline(always)]
     pub fn turn_is_over<const W: usize>(&self, context: &Context<'_, W>) -> bool {
-        self.turn_ends_within(0, context)
+        context.step.0 >= self.turn_end(context)
     }
 
+    /// The step at which the turn is over, unless there are more polls.
     #[inline(always)]
-    fn turn_ends_within<const W: usize>(&self, steps: u64, context: &Context<'_, W>) -> bool {
-        context.step.0 + steps - self.turn_start + POLL_COST * u64::from(context.effects.polls) >= WARP_TURN
+    fn turn_end<const W: usize>(&self, context: &Context<'_, W>) -> u64 {
+        self.turn_start + WARP_TURN.saturating_sub(POLL_COST * u64::from(context.effects.polls))
     }
 
     /// Runs the stretch. It leaves `pc` at the last instruction executed, and returns where that sends its lanes.
@@ -106,7 +107,6 @@ impl Stretch<'_> {
                 if let Some(region) = variant.and_then(|it| site.hot_spot.visit(program, *pc, it, room)) {
                     match self.run_region(program, region, context, workspace) {
                         Ok(flow) => {
-                            context.step.0 += region.steps;
                             *pc = region.last_pc;
                             outcome = Some(flow);
                             blank = None;
@@ -180,14 +180,25 @@ impl Stretch<'_> {
     ) -> Result<Flow, u64> {
         let would_end = region.steps > self.end - context.step.0
             || self.lead.is_some_and(|lead| lead <= region.highest_rank)
-            || region.has_jumps && self.turn_ends_within(region.steps, context)
+            || region.has_jumps && context.step.0 + region.steps >= self.turn_end(context)
             || self.filter.may_interrupt(&region.pcs);
-        if would_end { Err(region.steps) } else { region.run(program, context, workspace) }
+        if would_end {
+            return Err(region.steps);
+        }
+        let mut last_step = 0;
+        if region.looping != Looping::Never {
+            let start = region.pcs[0].start;
+            let is_ahead = self.lead.is_none_or(|lead| lead > program.code().sites[start as usize].loop_end);
+            if is_ahead && !self.filter.may_have(start) {
+                last_step = self.end.min(self.turn_end(context).saturating_sub(1));
+            }
+        }
+        region.run(program, context, workspace, last_step)
     }
 }
 
 /// Gives a blank warp the registers that it would have started with.
-#[inline(always)]
+#[inline(never)]
 fn start_registers<P: Program<W>, const W: usize>(program: &P, kernel: usize, context: &mut Context<'_, W>) {
     context.registers[..program.code().functions[kernel].register_rows as usize].fill(Row::ZERO);
     if let Some(wave) = P::WAVE {

@@ -55,6 +55,10 @@ const GRAMMAR: Grammar = Grammar {
         "<tile> 3, v12\n ds_write2_b32 v12, <v>, <v> offset1:<1|2>\n ds_read_b64 <vv>, v12 offset:<0|8>",
         "<tile> 2, v12\n ds_write_b32 v12, <v> offset:<0|0|0|800>",
         "s_barrier",
+        "s_cbranch_<scc0|vccz> short<id>\n v_xor_b32 <v>, <x>, <v>\n s_add_u32 <s>, <s>, 3\n short<id>:",
+        "v_cmp_gt_u32 vcc, <1|64>, <v>\n s_and_saveexec_b64 s[12:13], vcc ;mask\n s_cbranch_execz short<id>
+            v_add_co_u32 <v>, vcc, <x>, <w>\n short<id>: s_or_b64 exec, exec, s[12:13] ;mask",
+        "s_and_b32 s3, <s>, 7\n tight<id>: v_lshl_add_u32 <v>, <v>, 1, s3\n s_sub_u32 s3, s3, 1\n s_cbranch_scc0 tight<id>",
         "s_cbranch_<scc0|scc1|vccz|vccnz> skip<id>\n <body> skip<id>:",
         "s_and_saveexec_b64 SAVED<depth>, <m> ;mask\n s_cbranch_execz skip<id>\n <body> skip<id>:
             s_or_b64 exec, exec, SAVED<depth> ;mask",

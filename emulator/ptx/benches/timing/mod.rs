@@ -1,11 +1,13 @@
 //! Times the software device beside PoCL, on the OpenCL kernels of `kernels.c`.
 //!
-//! The arguments are `[SCALE [check] [unoptimised] [KERNEL...]]`. It needs `scripts/setup bench`.
+//! The arguments are `[SCALE [cpu] [check] [unoptimised] [KERNEL...]]`. With `cpu`, both sides give the CPU time of all
+//! their threads, which a busy machine disturbs less. It needs `scripts/setup bench`.
 
 use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::Instant;
 
+use nix::libc;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use rewarp_api::check::{Knowledge, Request};
@@ -49,7 +51,17 @@ fn cpu_seconds() -> f64 {
     (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
 }
 
+/// As `rewarp` does, keeps freed memory for the next launch. PoCL too is timed on memory that it has used before.
+#[allow(unsafe_code)]
+fn keep_freed_memory() {
+    for (parameter, bytes) in [(libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 64 << 20)] {
+        // SAFETY: the call only sets a number.
+        unsafe { libc::mallopt(parameter, bytes) };
+    }
+}
+
 pub fn time(isa: &dyn Isa, code: &[u8]) {
+    keep_freed_memory();
     let scale: u32 = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(256);
     let count = 16384 * scale;
     let buffers = [0x2000_0000_0000, 0x2001_0000_0000].map(DeviceAddr);
@@ -64,7 +76,9 @@ pub fn time(isa: &dyn Isa, code: &[u8]) {
         (0..u64::from(count)).flat_map(|at| ((at * 7919 % 61) as f32).to_le_bytes()).collect();
     memory.write(buffers[0], &input).unwrap();
 
-    let baseline = build(PROGRAM, &["-O2", "-lOpenCL"]);
+    let counts_cpu = has_argument("cpu");
+    let clock = format!("-include{}", repository("emulator/ptx/benches/timing/cpu_clock.h").display());
+    let baseline = build(PROGRAM, &["-O2", "-lOpenCL", &clock][..2 + usize::from(counts_cpu)]);
     let checks = has_argument("check");
     // For each kernel: its steps, the best times of PoCL and of a plain run, and the best CPU times, plain and checked.
     let mut rows = BTreeMap::<String, (u64, [f64; 4])>::new();
@@ -91,8 +105,9 @@ pub fn time(isa: &dyn Isa, code: &[u8]) {
             let before = cpu_seconds();
             let mut execution = module.clone().begin(&launch, memory.clone()).unwrap();
             assert_eq!(execution.run(&Goal::default()), Stop::Finished);
-            let plain = start.elapsed().as_secs_f64();
+            let elapsed = start.elapsed().as_secs_f64();
             let between = cpu_seconds();
+            let plain = if counts_cpu { between - before } else { elapsed };
             *steps = execution.step().0;
             if checks {
                 let mut known = Knowledge::default();

@@ -68,6 +68,9 @@ const GRAMMAR: Grammar = Grammar {
         "<tile> 8, %b; <guard> st.shared.v2.u32 [%a], {<r>, <r>}; ld.shared.u64 <d>, [%a+<0|8>];",
         "<tile> 4, %b; cvt.u64.u32 %at, %a; cvta.shared.u64 %at, %at; st.u32 [%at], <r>; ld.shared.u32 <r>, [%a+4];",
         "bar.sync 0;",
+        "@<|!><p> bra short<id>; xor.b32 <r>, <x>, <x>; setp.lt.s32 <p>, <x>, <x>; short<id>:",
+        "and.b32 %a, <r>, <7|63>; tight<id>: mad.lo.s32 <r>, <x>, 3, %a; sub.s32 %a, %a, 1; setp.gt.s32 %q, %a, 0;
+            @%q bra tight<id>;",
         "@<|!><p> bra skip<id>; <body> skip<id>:",
         "setp.<lt|ge|eq>.u32 %q, <index>, <0|17|64|4000>; @%q bra other<id>; <body> bra end<id>; other<id>: <body> end<id>:",
         "and.b32 %n<depth>, <$r|%block|2>, 3; again<id>: <body> sub.s32 %n<depth>, %n<depth>, 1;
@@ -75,11 +78,13 @@ const GRAMMAR: Grammar = Grammar {
     ],
 };
 
-/// Each happens in a few kernels: an early exit, a long spin that ends turns, and faults of a load and of a store.
-const EVENTS: [&str; 4] = [
+/// Each happens in a few kernels: an early exit, long loops that end turns, and faults of a load and of a store.
+const EVENTS: [&str; 5] = [
     "setp.gt.u32 %q, %thread, 40; @%q ret;",
     "setp.ne.u32 %q, %block, 70; @%q bra calm; mov.u32 %a, 0; spin: add.u32 %a, %a, 1; setp.eq.u32 %q, %a, 0; @%q bra calm;
         atom.shared.add.u32 %r3, [tile], %a; setp.lt.u32 %q, %a, 4000; @%q bra spin; calm:",
+    "setp.eq.u32 %q, %block, 70; mul.lo.u32 %a, %thread, 200; selp.b32 %a, %a, 0, %q;
+        long: add.u32 %r3, %r3, %a; sub.s32 %a, %a, 1; setp.gt.s32 %q, %a, 0; @%q bra long; atom.shared.exch.b32 %r4, [tile], %r3;",
     "mad.wide.u32 %at, %global, 4, %table; ld.global.u32 %r7, [%at+1028000];",
     "mad.wide.u32 %at, %global, 4, %table; st.global.u32 [%at+1028000], %r7;",
 ];
@@ -87,7 +92,7 @@ const EVENTS: [&str; 4] = [
 fn kernel(dice: &mut Dice) -> String {
     let lengths = [dice.pick(&[2, 5, 20]), dice.pick(&[1, 3, 20])];
     let [first, second] = lengths.map(|statements| GRAMMAR.body(dice, statements, 0));
-    let event = EVENTS.get(dice.below(4 * EVENTS.len())).unwrap_or(&"");
+    let event = EVENTS.get(dice.below(3 * EVENTS.len())).unwrap_or(&"");
     let start = GRAMMAR.fill(
         dice,
         "mov.u32 %r0, %global; mov.u32 %r1, %thread; mov.u32 %r2, %block; add.u32 %r3, %global, <edge>;

@@ -14,7 +14,7 @@
 //! | `outline.rs` | Chooses a region's instructions, which describe themselves in a `formula/` |
 //! | `stages.rs` | Orders the formula's nodes |
 //! | `emit/` | Makes machine code of them |
-//! | `run.rs`, `services.rs` | Call that code, and do for it what it cannot |
+//! | `run.rs`, `services.rs`, `transfers.rs` | Call that code, and do for it what it cannot |
 
 mod emit;
 mod formula;
@@ -23,10 +23,11 @@ mod outline;
 mod run;
 mod services;
 mod stages;
+mod transfers;
 
 pub use formula::{Address, Formula, Operation, Space, TRUE, Wide, Word};
 pub(crate) use hot_spot::{HotSpot, Variant};
-pub(crate) use run::{Region, SHARED_SLACK, Workspace};
+pub(crate) use run::{Looping, Region, SHARED_SLACK, Workspace};
 
 /// How much of a warp's work must be there to see after a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

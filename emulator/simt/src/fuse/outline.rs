@@ -6,13 +6,15 @@
 use std::sync::atomic::Ordering;
 
 use super::formula::{Control, Node, Setting};
-use super::{Formula, Mode, TRUE, Variant, Word};
-use crate::{Flow, Pc, Program};
+use super::{Formula, Looping, Mode, Operation, TRUE, Variant, Word};
+use crate::{Flow, Pc, Program, Wave};
 
 /// An instruction that is not doubted may guess, and a branch is guessed not to be taken. One that is doubted once
 /// may not, but a branch forward is guessed to be taken. With this much doubt, a region ends before the instruction,
 /// or with it if it is a branch.
 pub(super) const FULL_DOUBT: u8 = 2;
+/// A doubted branch round at most so many instructions stays in its region. They are computed whether or not it jumps.
+const MAX_SKIPPED: usize = 8;
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -27,6 +29,7 @@ pub(super) struct Step {
     pub doubt: u8,
 }
 
+#[derive(Clone)]
 pub(super) struct Outline {
     pub formula: Formula,
     pub variant: Variant,
@@ -37,6 +40,9 @@ pub(super) struct Outline {
     /// An instruction before the last jumps.
     pub has_jumps: bool,
     pub highest_rank: u32,
+    /// How many of the steps are not taken.
+    pub skipped: Option<Word>,
+    pub looping: Looping,
     pub register_rows: u32,
     /// The rows to set, and their values.
     pub results: Vec<(u32, Word)>,
@@ -58,6 +64,8 @@ impl Outline {
             taken: None,
             has_jumps: false,
             highest_rank: 0,
+            skipped: None,
+            looping: Looping::Never,
             register_rows: program.code().function_at(start).register_rows,
             results: Vec::new(),
         };
@@ -70,6 +78,7 @@ impl Outline {
             return None;
         }
         outline.choose_results(program)?;
+        outline.looping = outline.find_loop(program, start);
         Some(outline)
     }
 
@@ -111,8 +120,16 @@ impl Outline {
                 self.flow = flow;
                 None
             }
-            Some(Control::Jump { target, lanes }) => {
+            Some(Control::Jump { target, lanes, unless }) => {
                 let is_forward = code.sites[target as usize].rank > site.rank;
+                let may_skip =
+                    is_alone && doubt > 0 && is_forward && self.formula.as_constant(lanes).is_none();
+                if may_skip
+                    && let Some(longer) = self.clone().with_skip(program, target, lanes, unless, limits)
+                {
+                    *self = longer;
+                    return Some(target);
+                }
                 let guess = match doubt {
                     _ if !is_alone || !limits.may_guess || target == start => None,
                     0 => Some(false),
@@ -144,6 +161,81 @@ impl Outline {
         }
         self.flow = Flow::Jump(target);
         Some(target)
+    }
+
+    /// Adds the few instructions that the last one branches round, for the lanes that do not take it. Then all lanes
+    /// are at `target`. See `Control::Jump`.
+    fn with_skip<P: Program<W>, const W: usize>(
+        mut self,
+        program: &P,
+        target: Pc,
+        lanes: Word,
+        unless: Option<Word>,
+        limits: Limits,
+    ) -> Option<Outline> {
+        let sites = &program.code().sites;
+        let first = self.steps.last()?.pc + 1;
+        let before = self.steps.len();
+        let formula = &mut self.formula;
+        let whole_path = formula.path;
+        let staying = formula.not(lanes);
+        formula.accept();
+        formula.set_path(staying, unless);
+        let mut pc = first;
+        while pc != target {
+            let site = &sites[pc as usize];
+            let doubt = site.hot_spot.doubt.load(Ordering::Relaxed);
+            // The lanes that have jumped must wait for these, and nowhere but at the target.
+            let runs_first = site.rank < sites[target as usize].rank && (pc == first || !site.joins);
+            let has_room = self.steps.len() < (before + MAX_SKIPPED).min(limits.max_steps as usize);
+            if !has_room || site.meets || !runs_first || doubt >= FULL_DOUBT {
+                return None;
+            }
+            self.steps.push(Step { pc, doubt });
+            formula.begin(pc, false);
+            program.describe(pc, formula)?;
+            (self.flow, pc) = match formula.pending.control {
+                _ if formula.is_costly() => return None,
+                None => (Flow::Next, pc + 1),
+                Some(Control::Jump { target: to, lanes, .. }) if lanes == staying && to == target => {
+                    (Flow::Jump(to), to)
+                }
+                Some(_) => return None,
+            };
+            formula.accept();
+        }
+        formula.set_path(whole_path, None);
+        let any_stays = formula.any(staying);
+        let none_stays = formula.apply_constant(Operation::Equal, any_stays, 0);
+        let skipped = formula.apply_constant(Operation::And, none_stays, (self.steps.len() - before) as u32);
+        self.skipped =
+            Some(self.skipped.map_or(skipped, |earlier| formula.apply(Operation::Add, earlier, skipped)));
+        self.has_jumps = true;
+        Some(self)
+    }
+
+    fn find_loop<P: Program<W>, const W: usize>(&self, program: &P, start: Pc) -> Looping {
+        let sites = &program.code().sites;
+        let next = self.steps.last().map_or(0, |last| last.pc + 1);
+        // A wave that masks lanes out needs another variant.
+        let masks_lanes =
+            |wave: Wave<P, W>| self.results.iter().any(|it| it.0.wrapping_sub(wave.mask_row) < 2);
+        if self.variant.is_entry || self.variant.is_full && P::WAVE.is_some_and(masks_lanes) {
+            return Looping::Never;
+        }
+        let is_alone = self.variant.is_full || P::WAVE.is_some();
+        let ends_loop =
+            || sites.get(next as usize).is_some_and(|it| it.rank > sites[start as usize].loop_end);
+        match self.flow {
+            Flow::Jump(target)
+                if target == start && !is_alone && sites[start as usize].joins && ends_loop() =>
+            {
+                Looping::AsLanesLeave
+            }
+            Flow::Jump(target) if target == start && is_alone => Looping::Together(self.flow),
+            Flow::Next | Flow::Jump(_) if next == start && is_alone => Looping::Together(Flow::Next),
+            _ => Looping::Never,
+        }
     }
 
     /// Finds the rows that have changed and may be looked at.

@@ -34,6 +34,9 @@ pub(crate) struct Region {
     /// An instruction before the last jumps.
     pub has_jumps: bool,
     pub highest_rank: u32,
+    /// How many of its `steps` a run has not taken, since it has branched round them.
+    pub(super) skipped: Option<Place>,
+    pub looping: Looping,
     /// How many rows of the frame the code reaches, and how many its function has.
     pub(super) rows: usize,
     pub(super) frame_rows: usize,
@@ -46,6 +49,16 @@ pub(crate) struct Region {
     pub(super) services: Vec<Service>,
     pub(super) exits: Vec<Exit>,
     pub(super) stores: Vec<StoreSite>,
+}
+
+/// Whether a region may be run again at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Looping {
+    Never,
+    /// Whenever all its lanes end with this flow.
+    Together(Flow),
+    /// For the lanes that jump. The schedule would have the others wait after the loop.
+    AsLanesLeave,
 }
 
 /// A place at which a region can give up.
@@ -185,14 +198,17 @@ unsafe extern "sysv64" fn serve<P: Program<W>, const W: usize>(
 }
 
 impl Region {
-    /// Executes the region, except for counting its steps. It returns as its last instruction would. An error says
-    /// that nothing has changed, and how many steps to interpret before trying a region again.
+    /// Executes the region and counts its steps. It returns as its last instruction would. An error says that nothing
+    /// has changed, and how many steps to interpret before trying a region again.
+    ///
+    /// A loop goes round again while that ends by `last_step`. Lanes that have left it then count as not having jumped.
     #[inline(always)]
     pub fn run<P: Program<W>, const W: usize>(
         &self,
         program: &P,
         context: &mut Context<'_, W>,
         workspace: &mut Workspace<W>,
+        last_step: u64,
     ) -> Result<Flow, u64> {
         if context.registers.len() < self.rows || context.launch.arguments.len() < self.argument_bytes {
             return Err(self.steps);
@@ -203,26 +219,39 @@ impl Region {
         if self.needs_coordinates {
             workspace.set_coordinates(context, program.width());
         }
-        self.record.count_run();
-        let lanes = context.lanes;
+        let all_lanes = context.lanes;
         let mut call = Call { region: self, program, context, workspace };
-        if let Some(exit) = call.enter().checked_sub(1) {
-            return Err(self.give_up(program, &self.exits[exit as usize]));
-        }
-        for store in &self.stores {
-            if call.store(store).is_none() {
-                return Ok(self.fail_at(program, store, call.context));
+        call.prepare();
+        let mut lanes = all_lanes;
+        let mut outcome = None;
+        let flow = loop {
+            self.record.count_run();
+            if let Some(exit) = call.enter(lanes).checked_sub(1) {
+                let steps = self.give_up(program, &self.exits[exit as usize]);
+                call.context.lanes = all_lanes;
+                break outcome.ok_or(steps)?;
             }
-        }
+            call.context.step.0 += self.steps - self.skipped.map_or(0, |it| call.workspace.scalar(it));
+            if !self.stores.is_empty()
+                && let Err(pc) = call.store_all()
+            {
+                return Ok(self.fail_at(program, pc, call.context));
+            }
+            let taken = self.taken.map_or(lanes, |it| call.workspace.scalar(it) & lanes);
+            let flow = if taken == 0 { Flow::Next } else { self.flow };
+            let goes_round = match self.looping {
+                Looping::Never => false,
+                Looping::Together(way) => flow == way && (taken == 0 || taken == lanes),
+                Looping::AsLanesLeave => taken != 0,
+            };
+            lanes = if taken == 0 { all_lanes } else { taken };
+            if !goes_round || call.context.step.0 + self.steps > last_step {
+                break flow;
+            }
+            outcome = Some(flow);
+        };
         context.lanes = lanes;
-        let Some(taken) = self.taken else { return Ok(self.flow) };
-        match workspace.scalar(taken) & lanes {
-            0 => Ok(Flow::Next),
-            taken => {
-                context.lanes = taken;
-                Ok(self.flow)
-            }
-        }
+        Ok(flow)
     }
 
     #[cold]
@@ -238,10 +267,10 @@ impl Region {
     fn fail_at<P: Program<W>, const W: usize>(
         &self,
         program: &P,
-        store: &StoreSite,
+        store: Pc,
         context: &mut Context<'_, W>,
     ) -> Flow {
-        self.doubt(program, [(store.pc, FULL_DOUBT)].into_iter());
+        self.doubt(program, [(store, FULL_DOUBT)].into_iter());
         context.fail(FaultKind::Unsupported, 0, "compiled code cannot make this store".into())
     }
 
@@ -256,21 +285,25 @@ impl Region {
 }
 
 impl<P: Program<W>, const W: usize> Call<'_, '_, P, W> {
-    /// Calls the code. Only for [`Region::run`], which has made the checks.
     #[inline(always)]
-    fn enter(&mut self) -> u32 {
-        type Function<const W: usize> =
-            unsafe extern "sysv64" fn(*const Environment, *mut Row<W>, *mut Row<W>, *const u32) -> u32;
+    fn prepare(&mut self) {
         let context = &mut *self.context;
         let environment = &mut self.workspace.environment;
-        environment.lanes = context.lanes;
         environment.arguments = context.launch.arguments.as_ptr().expose_provenance();
         environment.argument_bytes = context.launch.arguments.len().min(u32::MAX as usize) as u32;
-        environment.shared = context.shared.as_ptr().expose_provenance();
         environment.shared_bytes = context.shared.len() as u32;
         environment.mappings = context.global.mappings().expose_provenance();
         environment.serve = (serve::<P, W> as *const ()).expose_provenance();
-        let registers = context.registers.as_mut_ptr();
+    }
+
+    /// Calls the code. Only for [`Region::run`], which has made the checks and prepared the call.
+    #[inline(always)]
+    fn enter(&mut self, lanes: Mask) -> u32 {
+        type Function<const W: usize> =
+            unsafe extern "sysv64" fn(*const Environment, *mut Row<W>, *mut Row<W>, *const u32) -> u32;
+        self.workspace.environment.lanes = lanes;
+        self.workspace.environment.shared = self.context.shared.as_ptr().expose_provenance();
+        let registers = self.context.registers.as_mut_ptr();
         let scratch = self.workspace.scratch.as_mut_ptr();
         let region = self.region;
         let call: *mut Self = self;

@@ -6,7 +6,8 @@ use rewarp_schema::DeviceAddr;
 
 use super::Space;
 use super::run::{Call, Place, bytes_of};
-use crate::{Addresses, Context, Mask, Pattern, Pc, Program, Row, first, window};
+use super::transfers::{gather, lay_out};
+use crate::{Addresses, Mask, Pc, Program, Row, vector, window, with_vector_units};
 
 pub(super) enum Service {
     Load(LoadSite),
@@ -49,49 +50,11 @@ pub(super) struct StoreSite {
     pub pc: Pc,
     pub space: Space,
     pub size: u32,
+    pub alignment: u32,
     pub to: Targets,
     /// The scratch rows that are stored.
     pub words: Range<usize>,
     pub lanes: Place,
-}
-
-impl<const W: usize> Context<'_, W> {
-    /// Whether all executing lanes access the space that their instruction has named. Loads and stores of different
-    /// spaces may have changed places, and an instruction set may have its own way with an overrun of shared memory.
-    #[inline(always)]
-    fn stays_in(&self, space: Space, addresses: &Addresses<W>, size: u32) -> bool {
-        let end = (self.shared.len() as u32).saturating_sub(size - 1);
-        let high_word = |window: u64| (window >> 32) as u32;
-        let is_outside = |lane: usize| {
-            let high = addresses.high[lane];
-            let is_argument = high == high_word(window::ARGUMENTS);
-            let is_global = (high < high_word(window::SHARED)) | (high >= high_word(window::END));
-            let is_shared = (high == high_word(window::SHARED)) & (addresses.low[lane] < end);
-            !match space {
-                Space::Global => is_global | is_argument,
-                Space::Shared => is_shared,
-                Space::Generic => is_global | is_argument | is_shared,
-                Space::Arguments => is_argument,
-            }
-        };
-        Row::<W>::from_fn(|lane| is_outside(lane).into()).nonzero() & self.lanes == 0
-    }
-
-    /// Makes a store whose lanes follow each other or agree, if it is in its space and as quick as that should be.
-    #[inline(always)]
-    fn store_pattern<const N: usize>(
-        &mut self,
-        space: Space,
-        pattern: Pattern,
-        words: &[Row<W>],
-    ) -> Option<()> {
-        let is_in_space = match window::of(pattern.lead) {
-            ..window::SHARED => space != Space::Shared,
-            window::SHARED => space != Space::Global,
-            _ => false,
-        };
-        if is_in_space { self.store_regular::<N>(pattern, words.first_chunk()?) } else { None }
-    }
 }
 
 impl<P: Program<W>, const W: usize> Call<'_, '_, P, W> {
@@ -117,75 +80,55 @@ impl<P: Program<W>, const W: usize> Call<'_, '_, P, W> {
     }
 
     #[inline(always)]
-    fn load(&mut self, site: &LoadSite) -> Option<*const u8> {
-        let words = site.size.div_ceil(4) as usize;
-        let buffer = site.buffer..site.buffer + words;
-        let lanes: Mask = self.workspace.scalar(site.lanes);
-        if lanes == 0 {
-            return Some(self.workspace.scratch[buffer].as_ptr().cast());
+    fn addresses(&self, site: &LoadSite) -> Addresses<W> {
+        let mut addresses = Addresses { low: self.row(site.base[0]), high: self.row(site.base[1]) };
+        let stride = site.stride.unwrap_or(0);
+        // An address in shared memory has only a low word.
+        let carried = if site.space == Space::Shared { 0 } else { u32::MAX };
+        for lane in 0..W {
+            let base = addresses.low[lane].wrapping_add(stride.wrapping_mul(lane as u32));
+            let sum = base.wrapping_add_signed(site.offset);
+            let carry = u32::from(sum < base).wrapping_add_signed(site.offset >> 31);
+            addresses.low[lane] = sum;
+            addresses.high[lane] = addresses.high[lane].wrapping_add(carry & carried);
         }
-        let [low, high] = site.base.map(|place| self.row(place));
-        let low = Row::<W>::from_fn(|lane| low[lane].wrapping_add(site.stride.unwrap_or(0) * lane as u32));
-        let sums = Row::from_fn(|lane| low[lane].wrapping_add_signed(site.offset));
-        let carries = |lane: usize| u32::from(sums[lane] < low[lane]).wrapping_add_signed(site.offset >> 31);
-        let high = if site.space == Space::Shared {
-            high
-        } else {
-            Row::from_fn(|lane| high[lane].wrapping_add(carries(lane)))
-        };
-        let addresses = Addresses { low: sums, high };
-        let is_uniform = site.stride == Some(0);
-        self.context.lanes = if is_uniform { 1 } else { lanes };
-        if !self.context.stays_in(site.space, &addresses, site.size) {
-            return None;
-        }
-        let start = addresses.get(0);
-        let is_regular =
-            self.workspace.scalar(site.is_irregular) == 0 && start.is_multiple_of(site.alignment.into());
-        if is_regular && let Some(pointer) = self.find(site, start) {
-            return Some(pointer);
-        }
-        // A wave's scalar load has rules of its own at the end of an allocation.
-        if is_uniform {
-            return None;
-        }
-        let mut loaded = [Row::ZERO; 4];
-        let loaded = loaded.get_mut(..words)?;
-        if self.context.load(&addresses, site.size, loaded).is_err() {
-            self.context.effects.failure = None;
-            return None;
-        }
-        let bytes = bytes_of(&mut self.workspace.scratch[buffer]);
-        match site.size {
-            1 => (0..W).for_each(|lane| bytes[lane] = loaded[0][lane] as u8),
-            2 => {
-                (0..W).for_each(|lane| bytes.as_chunks_mut().0[lane] = (loaded[0][lane] as u16).to_le_bytes())
-            }
-            4 => interleave::<1, W>(loaded, bytes),
-            8 => interleave::<2, W>(loaded, bytes),
-            _ => interleave::<4, W>(loaded, bytes),
-        }
-        Some(bytes.as_ptr())
+        addresses
     }
 
-    /// A pointer to the bytes from `start` on, if they are all there. They are copied if they lie in two pages.
     #[inline(always)]
-    fn find(&mut self, site: &LoadSite, start: u64) -> Option<*const u8> {
-        let context = &mut *self.context;
-        let within = start as u32 as usize..start as u32 as usize + site.reach as usize;
-        match window::of(start) {
-            window::SHARED => return Some(context.shared.get(within)?.as_ptr()),
-            window::ARGUMENTS => return Some(context.launch.arguments.get(within)?.as_ptr()),
-            // Lanes whose low words overflow do not follow each other.
-            _ if within.end as u64 > window::BYTES => return None,
-            _ => {}
+    fn load(&mut self, site: &LoadSite) -> Option<*const u8> {
+        let lanes: Mask = self.workspace.scalar(site.lanes);
+        let is_regular = self.workspace.scalar(site.is_irregular) == 0;
+        let addresses = self.addresses(site);
+        let buffer = bytes_of(&mut self.workspace.scratch[site.buffer..][..site.size.div_ceil(4) as usize]);
+        if lanes == 0 {
+            return Some(buffer.as_ptr());
         }
-        if let Some(bytes) = context.global.map(DeviceAddr(start), site.reach) {
-            return Some(bytes.as_ptr());
+        let start = addresses.get(0);
+        // Lanes whose low words overflow do not follow each other.
+        let is_whole = (start as u32).checked_add(site.reach - 1).is_some();
+        if is_regular && is_whole && start & u64::from(site.alignment - 1) == 0 {
+            if let Some(bytes) = self.context.readable(site.space, start, site.reach) {
+                return Some(bytes.as_ptr());
+            }
+            let copy = &mut buffer[..site.reach as usize];
+            if site.space.has_global(start)
+                && self.context.global.copy_across_pages(DeviceAddr(start), copy).is_some()
+            {
+                return Some(buffer.as_ptr());
+            }
         }
-        let buffer = &mut self.workspace.scratch[site.buffer..][..site.size.div_ceil(4) as usize];
-        let buffer = &mut bytes_of(buffer)[..site.reach as usize];
-        context.global.copy_across_pages(DeviceAddr(start), buffer)?;
+        if site.stride == Some(0) {
+            return None;
+        }
+        self.context.lanes = lanes;
+        match site.size {
+            1 => gather::<1, W>(self.context, site, addresses, buffer),
+            2 => gather::<2, W>(self.context, site, addresses, buffer),
+            4 => gather::<4, W>(self.context, site, addresses, buffer),
+            8 => gather::<8, W>(self.context, site, addresses, buffer),
+            _ => gather::<16, W>(self.context, site, addresses, buffer),
+        }?;
         Some(buffer.as_ptr())
     }
 
@@ -209,61 +152,66 @@ impl<P: Program<W>, const W: usize> Call<'_, '_, P, W> {
         }
     }
 
-    /// Returns `None` if the store faults, or is not in its space.
+    /// Makes the region's stores. An error is the instruction whose store faults, or is not in its space.
     #[inline(always)]
-    pub(super) fn store(&mut self, site: &StoreSite) -> Option<()> {
-        let context = &mut *self.context;
-        context.lanes = self.workspace.scalar(site.lanes);
-        if context.lanes == 0 {
-            return Some(());
-        }
+    pub(super) fn store_all(&mut self) -> Result<(), Pc> {
+        with_vector_units(
+            #[inline(always)]
+            || {
+                for site in &self.region.stores {
+                    self.context.lanes = self.workspace.scalar(site.lanes);
+                    if self.context.lanes != 0 && self.store_whole(site).is_none() {
+                        self.store(site).ok_or(site.pc)?;
+                    }
+                }
+                Ok(())
+            },
+        )
+    }
+
+    /// Makes a store in which all lanes take part and follow each other, within one page.
+    #[inline(always)]
+    fn store_whole(&mut self, site: &StoreSite) -> Option<()> {
+        let width = self.program.width();
+        let lanes = self.context.lanes;
         let scratch = &self.workspace.scratch;
-        let words = &scratch[site.words.clone()];
-        let address_of = |start: u64, lane: usize| {
-            window::of(start) + u64::from((start as u32).wrapping_add(site.size * lane as u32))
-        };
-        macro_rules! quickly {
-            ($words:literal) => {{
-                let pattern = match site.to {
-                    Targets::Consecutive(start) => Some(Pattern::consecutive(address_of(
-                        self.workspace.scalar(start),
-                        first(context.lanes),
-                    ))),
-                    Targets::Listed(row) => context.pattern::<$words>(&scratch[row], &scratch[row + 1]),
-                };
-                pattern.and_then(|pattern| context.store_pattern::<$words>(site.space, pattern, words))
-            }};
+        if lanes != Row::<W>::ALL >> (W - width) {
+            return None;
         }
-        let stored = match site.size {
-            4 => quickly!(1),
-            8 => quickly!(2),
-            16 => quickly!(4),
-            _ => None,
+        let start = match site.to {
+            Targets::Consecutive(start) => self.workspace.scalar(start),
+            Targets::Listed(row) => {
+                let [low, high] = [&scratch[row], &scratch[row + 1]];
+                let steps = Row::from_fn(|lane| site.size.wrapping_mul(lane as u32));
+                if !vector::follows(low, high, 0, &steps, u32::MAX, lanes) {
+                    return None;
+                }
+                u64::from(high[0]) << 32 | u64::from(low[0])
+            }
         };
-        if stored.is_some() {
-            return stored;
+        if start & u64::from(site.alignment - 1) != 0 {
+            return None;
         }
+        let bytes = self.context.writable(site.space, start, site.size * width as u32)?;
+        lay_out(&scratch[site.words.clone()], site.size, bytes);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn store(&mut self, site: &StoreSite) -> Option<()> {
+        let scratch = &self.workspace.scratch;
         let addresses = match site.to {
             Targets::Consecutive(start) => {
-                Addresses::from_fn(|lane| address_of(self.workspace.scalar(start), lane))
+                let start = self.workspace.scalar(start);
+                let low =
+                    Row::from_fn(|lane| (start as u32).wrapping_add(site.size.wrapping_mul(lane as u32)));
+                Addresses { low, high: Row([(start / window::BYTES) as u32; W]) }
             }
             Targets::Listed(row) => Addresses { low: scratch[row], high: scratch[row + 1] },
         };
-        if !context.stays_in(site.space, &addresses, site.size) {
+        if !self.context.stays_in(site.space, &addresses, site.size) {
             return None;
         }
-        context.store(&addresses, site.size, words).ok()
-    }
-}
-
-/// Lays out `N` rows as memory has them: each lane's words after the last lane's.
-#[inline(always)]
-fn interleave<const N: usize, const W: usize>(rows: &[Row<W>], bytes: &mut [u8]) {
-    let rows = &rows[..N];
-    let words = &mut bytes.as_chunks_mut().0[..N * W];
-    for lane in 0..W {
-        for index in 0..N {
-            words[N * lane + index] = rows[index][lane].to_le_bytes();
-        }
+        self.context.store(&addresses, site.size, &scratch[site.words.clone()]).ok()
     }
 }

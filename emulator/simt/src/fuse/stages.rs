@@ -32,7 +32,7 @@ impl Stages {
         let formula = &outline.formula;
         let mut nodes = formula.nodes.clone();
         // Scalars that are read from memory after the code has run, and vectors that the last loop writes.
-        let mut left_behind: Vec<Word> = outline.taken.into_iter().collect();
+        let mut left_behind: Vec<Word> = outline.taken.into_iter().chain(outline.skipped).collect();
         let mut written = Vec::new();
         let mut others = formula.checks.clone();
         for &(row, word) in &outline.results {

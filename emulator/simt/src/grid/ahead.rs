@@ -115,15 +115,14 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             allows_unaligned: P::ALLOWS_UNALIGNED,
             effects: &mut self.effects,
         };
-        let steps = region.steps;
-        let block_steps = steps * u64::from(threads / width as u32);
-        let end = self.end.min(first_block + (stop - self.step).div_ceil(block_steps));
+        let end = self.end;
         let workspace = &mut self.workspace;
+        let mut block_start = self.step;
         with_vector_units(
             #[inline(always)]
             || {
-                while context.block < end {
-                    match region.run(program, &mut context, workspace) {
+                while context.block < end && block_start < stop {
+                    match region.run(program, &mut context, workspace, 0) {
                         Ok(Flow::Fault) => return None,
                         Ok(_) => context.first_thread += width as u32,
                         Err(_) => break,
@@ -131,19 +130,19 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                     if context.first_thread == threads {
                         context.first_thread = 0;
                         context.block += 1;
+                        block_start = context.step.0;
                     }
                 }
                 Some(())
             },
         )?;
-        let next_block = context.block;
-        let ended_warps = context.first_thread as usize / width;
-        if next_block > first_block {
-            self.step += (next_block - first_block) * block_steps;
-            self.restart_at(next_block);
+        let Context { block, first_thread, step, .. } = context;
+        if block > first_block {
+            self.step = block_start;
+            self.restart_at(block);
         }
-        for _ in 0..ended_warps {
-            self.step += steps;
+        self.step = step.0;
+        for _ in (0..first_thread).step_by(width) {
             unshared(&mut self.blocks[0]).exit(&*self.program, lanes);
             self.next_warp(false);
         }

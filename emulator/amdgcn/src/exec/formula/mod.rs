@@ -56,7 +56,14 @@ impl Placed<'_> {
             let is_taken = if if_any { has_any } else { f.not(has_any) };
             f.narrow_to(is_taken);
         }
-        f.jump(self.module.known_target(self.pc)?);
+        let target = self.module.known_target(self.pc)?;
+        if condition == Condition::Exec(false) {
+            let bits = self.mask_bits(f, EXEC as u32);
+            let exec = f.spread(bits);
+            f.jump_unless(target, exec);
+        } else {
+            f.jump(target);
+        }
         Some(())
     }
 

@@ -3,6 +3,7 @@
 mod explain;
 mod fragment;
 mod sparse;
+mod tiles;
 mod warpgroup;
 
 use fragment::{Element, Fragment};
@@ -15,7 +16,7 @@ use super::format::Format;
 use super::lanewise::Value;
 use super::memory::{Address, done};
 use super::warp::Exchange;
-use super::{Context, Decoded, Decoder, LANES, Row};
+use super::{Context, Decoded, Decoder, LANES, Row, Run};
 use crate::types::Type;
 
 fn shape(d: &mut Decoder<'_, '_>) -> Decoded<[usize; 3]> {
@@ -65,7 +66,8 @@ pub fn mma(d: &mut Decoder<'_, '_>) -> Decoded {
     let sparsity = if is_sparse { Some(Sparsity::read(d, shape, left.bits())?) } else { None };
     let result = Fragment::new("d", shape, result)?;
     let to = result.registers(d.destinations(0, result.register_type())?)?;
-    Ok(Box::new(move |context| {
+    let tiled = if is_sparse || differences { None } else { tiles::Product::new(&operands, result, &to) };
+    let general: Run = Box::new(move |context| {
         let [a, b, c] =
             operands.each_ref().map(|(fragment, sources)| fragment.read(sources, context.registers));
         for values in [&a, &b, &c] {
@@ -99,7 +101,11 @@ pub fn mma(d: &mut Decoder<'_, '_>) -> Decoded {
         }
         result.write(&to, context, saturate, &sums);
         Flow::Next
-    }))
+    });
+    Ok(match tiled {
+        Some(tiled) => tiled.or_else(general),
+        None => general,
+    })
 }
 
 /// `wmma.load` and `wmma.store`.

@@ -3,7 +3,7 @@
 //! The code is a System V function of an `Environment`, the frame's rows, *scratch* rows and the region's constants.
 //! It returns 0, or one more than the index of the `Exit` at which it gave up. A value that does not stay in a
 //! register has a *home* in the scratch rows. `rax`, `rcx` and `rdx` are free for any use, but in a loop `rcx` is the
-//! first of the present eight lanes.
+//! first of the present eight lanes, and `rdx` collects a ballot.
 
 mod loads;
 mod pool;
@@ -122,6 +122,7 @@ pub(super) fn region(outline: Outline, row_lanes: u32) -> Emitted<Region> {
     emitter.set_scalar_rows(&scalar_results)?;
     let stores = emitter.store_sites(targets)?;
     let taken = outline.taken.map(|word| emitter.place(word)).transpose()?;
+    let skipped = outline.skipped.map(|word| emitter.place(word)).transpose()?;
     let code = emitter.finish()?;
     if emitter.scratch_rows > MAX_SCRATCH_ROWS || outline.formula.argument_bytes > MAX_ROW {
         return Err(Refusal("it is too large".into()));
@@ -143,6 +144,8 @@ pub(super) fn region(outline: Outline, row_lanes: u32) -> Emitted<Region> {
         last_pc: outline.steps.last().map_or(0, |step| step.pc),
         flow: outline.flow,
         taken,
+        skipped,
+        looping: outline.looping,
         has_jumps: outline.has_jumps,
         highest_rank: outline.highest_rank,
         rows: emitter.rows as usize,
@@ -278,7 +281,16 @@ impl Emitter<'_> {
                 Destination::Listed(_) => Targets::Listed(words.end),
             };
             let lanes = self.place(store.lanes)?;
-            sites.push(StoreSite { pc: store.pc, space: store.space, size: store.size, to, words, lanes });
+            let alignment = self.outline.formula.alignment(store.size);
+            sites.push(StoreSite {
+                pc: store.pc,
+                space: store.space,
+                size: store.size,
+                alignment,
+                to,
+                words,
+                lanes,
+            });
         }
         Ok(sites)
     }

@@ -33,6 +33,8 @@ struct Body {
     /// The nodes of the rows that are read, and those among them whose row has been overwritten.
     rows: FxHashMap<u32, Word>,
     overwritten: Vec<Word>,
+    /// The home of the ballot that is collected in `rdx`.
+    quick_ballot: Option<u32>,
 }
 
 /// Whether it is made once, where it stands. Any other vector is made wherever it is wanted.
@@ -50,7 +52,6 @@ impl Emitter<'_> {
             if let Node::Ballot(mask) = stages.nodes[word.0] {
                 let home = self.new_bytes(8);
                 self.homes.insert(word, home);
-                self.a.mov(qword_ptr(SCRATCH + home), 0)?;
                 outputs.push((mask, Action::Ballot(home, mask)));
             }
         }
@@ -87,13 +88,20 @@ impl Emitter<'_> {
         let program: Vec<_> = actions.iter().map(|&action| self.operands(action)).collect();
         let row_of =
             |&word: &Word| if let Node::Row(row) = *self.node(word) { Some((row, word)) } else { None };
+        let mut ballots =
+            actions.iter().filter_map(|it| if let Action::Ballot(home, _) = *it { Some(home) } else { None });
         let mut body = Body {
+            quick_ballot: ballots.next_back(),
             pool: Pool::new(YMM.len(), &program),
             spilled: FxHashMap::default(),
             rows: program.iter().flatten().filter_map(row_of).collect(),
             overwritten: Vec::new(),
         };
+        for home in ballots {
+            self.a.mov(qword_ptr(SCRATCH + home), 0)?;
+        }
         let again = self.a.create_label();
+        self.a.xor(edx, edx)?;
         self.a.xor(ecx, ecx)?;
         self.mark(again)?;
         for (action, used) in actions.into_iter().zip(&program) {
@@ -102,7 +110,11 @@ impl Emitter<'_> {
         }
         self.a.add(ecx, 8)?;
         self.a.cmp(ecx, self.width)?;
-        Ok(self.a.jne(again)?)
+        self.a.jne(again)?;
+        if let Some(home) = body.quick_ballot {
+            self.a.mov(qword_ptr(SCRATCH + home), rdx)?;
+        }
+        Ok(())
     }
 
     fn act(&mut self, body: &mut Body, action: Action, used: &[Word]) -> Emitted {
@@ -128,7 +140,11 @@ impl Emitter<'_> {
             Action::Ballot(home, _) => {
                 self.a.vmovmskps(eax, YMM[from[0]])?;
                 self.a.shlx(rax, rax, LANE)?;
-                self.a.or(qword_ptr(SCRATCH + home), rax)?;
+                if body.quick_ballot == Some(home) {
+                    self.a.or(rdx, rax)?;
+                } else {
+                    self.a.or(qword_ptr(SCRATCH + home), rax)?;
+                }
             }
         }
         Ok(())
@@ -221,8 +237,8 @@ impl Emitter<'_> {
             Node::Near { places, offset, .. } => {
                 let place = self.place(places)?;
                 self.a.mov(eax, dword_ptr(self.row_at(place)? + LANE * 4))?;
-                self.a.mov(rdx, qword_ptr(field(offset_of!(Environment, shared))))?;
-                self.a.vmovups(to, ymmword_ptr(rdx + rax + offset))?;
+                self.a.add(rax, qword_ptr(field(offset_of!(Environment, shared))))?;
+                self.a.vmovups(to, ymmword_ptr(rax + offset))?;
             }
             _ => {
                 let place = self.place(word)?;

@@ -104,7 +104,7 @@ impl Formula {
     }
 
     /// A scalar that is not 0 if the mask has a lane.
-    pub(super) fn any(&mut self, mask: Word) -> Word {
+    pub(in crate::fuse) fn any(&mut self, mask: Word) -> Word {
         let [low, high] = self.ballot(mask);
         self.apply(Or, low, high)
     }

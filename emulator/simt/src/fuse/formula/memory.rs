@@ -57,6 +57,7 @@ pub(in crate::fuse) enum Destination {
     Listed(Wide),
 }
 
+#[derive(Clone)]
 pub(in crate::fuse) struct Store {
     pub pc: Pc,
     pub space: Space,

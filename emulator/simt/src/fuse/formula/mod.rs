@@ -54,12 +54,17 @@ pub(super) struct Assigned {
 /// Where an instruction sends its lanes, if not to the next.
 #[derive(Clone, Copy)]
 pub(super) enum Control {
-    Jump { target: Pc, lanes: Word },
+    /// If there is `unless`, the lanes jump exactly if that mask is empty.
+    Jump {
+        target: Pc,
+        lanes: Word,
+        unless: Option<Word>,
+    },
     End(Flow),
 }
 
 /// What the instruction that is being described has done so far.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Pending {
     rows: Vec<(u32, Assigned)>,
     stores: Vec<Store>,
@@ -69,6 +74,7 @@ pub(super) struct Pending {
 }
 
 /// Its nodes are in the order in which they were made, and equal nodes are stored once.
+#[derive(Clone)]
 pub struct Formula {
     pub(super) setting: Setting,
     pub(super) nodes: Vec<Node>,
@@ -94,6 +100,8 @@ pub struct Formula {
     /// The masks of the lanes that are on the path, and of those that execute the present instruction.
     pub(super) path: Word,
     active: Word,
+    /// A mask that has no lanes but those of the path.
+    within_path: Option<Word>,
 }
 
 impl Formula {
@@ -116,6 +124,7 @@ impl Formula {
             may_guess: false,
             path: Word(0),
             active: Word(0),
+            within_path: None,
         };
         formula.path = formula.constant(TRUE);
         if !setting.is_full {
@@ -204,7 +213,7 @@ impl Formula {
 
     /// Assigns a row in the lanes that execute, or a wave's scalar register whichever lanes do.
     pub fn set(&mut self, row: u32, new: Word) {
-        let lanes = if row < self.setting.scalar_rows { self.constant(TRUE) } else { self.active };
+        let lanes = if row < self.setting.scalar_rows { self.path } else { self.active };
         let old = match self.rows.get(&row) {
             Some(assigned) if assigned.lanes == lanes => assigned.old,
             _ => self.whole_row(row),
@@ -215,7 +224,8 @@ impl Formula {
 
     /// Leaves the present instruction to those of its lanes that are in `mask`.
     pub fn narrow_to(&mut self, mask: Word) {
-        self.active = self.apply(Operation::And, self.active, mask);
+        let is_within = self.active == self.path && self.within_path == Some(mask);
+        self.active = if is_within { mask } else { self.apply(Operation::And, self.active, mask) };
     }
 
     /// Whether somebody wants to see more of an instruction than the registers that it sets.
@@ -230,7 +240,26 @@ impl Formula {
 
     /// Sends the executing lanes to `target`.
     pub fn jump(&mut self, target: Pc) {
-        self.pending.control = Some(Control::Jump { target, lanes: self.active });
+        self.pending.control = Some(Control::Jump { target, lanes: self.active, unless: None });
+    }
+
+    /// Like [`Formula::jump`], for a jump that is taken exactly if `mask` has no lanes.
+    pub fn jump_unless(&mut self, target: Pc, mask: Word) {
+        self.pending.control = Some(Control::Jump { target, lanes: self.active, unless: Some(mask) });
+    }
+
+    /// Leaves the next instructions to the lanes of `path`, among which are all those of `within`.
+    pub(super) fn set_path(&mut self, path: Word, within: Option<Word>) {
+        self.path = path;
+        self.within_path = within;
+    }
+
+    /// Whether the present instruction does more than compute, by accessing memory or needing the interpreter.
+    pub(super) fn is_costly(&self) -> bool {
+        let Pending { rows, stores, checks, .. } = &self.pending;
+        let is_load = |check: &Word| matches!(self.nodes[check.0], Node::Locate(_));
+        let is_interpreted = |(_, it): &(u32, Assigned)| matches!(self.nodes[it.new.0], Node::Result(..));
+        !stores.is_empty() || checks.iter().any(is_load) || rows.iter().any(is_interpreted)
     }
 
     /// Ends the region with an instruction that only tells the schedule this, for all lanes of the path.
