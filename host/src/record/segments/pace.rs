@@ -13,8 +13,10 @@ const LONE_PER_WINDOW: u32 = 3;
 const RUN_PER_KEYFRAMES: u32 = 23;
 /// The same before an ordinary keyframe in a window, which must leave time for those that let old segments go.
 const RUN_PER_KEYFRAMES_IN_WINDOW: u32 = 50;
-/// The estimated cost of the memory that has been added since the last keyframe of a kind.
-const NANOSECONDS_PER_BYTE: u64 = 2;
+/// Memory that has been added since the last keyframe of a kind is taken to cost what that one's did, within these
+/// bounds. A small keyframe's time is mostly not that of its bytes.
+const LEAST_NANOSECONDS_PER_BYTE: u64 = 2;
+const MOST_NANOSECONDS_PER_BYTE: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -79,7 +81,9 @@ impl Pace {
     /// Whether all keyframes so far, and one more that reads `bytes`, would take no more than `allowed`.
     fn affords(&self, allowed: Duration, last: Option<Taken>, bytes: u64) -> bool {
         let last = last.unwrap_or_default();
-        let growth = bytes.saturating_sub(last.bytes).saturating_mul(NANOSECONDS_PER_BYTE);
+        let measured = (last.took.as_nanos() as u64).div_ceil(last.bytes.max(1));
+        let per_byte = measured.clamp(LEAST_NANOSECONDS_PER_BYTE, MOST_NANOSECONDS_PER_BYTE);
+        let growth = bytes.saturating_sub(last.bytes).saturating_mul(per_byte);
         self.spent + last.took + Duration::from_nanos(growth) <= allowed
     }
 
@@ -117,6 +121,21 @@ mod tests {
         let all = simulate(None, 600, 100 << 20);
         let longest = all.array_windows().map(|[(_, one), (_, next)]| next.at - one.at).max();
         assert!(longest.unwrap() <= Duration::from_secs(16), "{longest:?}");
+    }
+
+    #[test]
+    fn a_slow_machine_stays_within_a_twentieth_when_workers_start() {
+        let mut pace = Pace::new(Some(Duration::from_secs(10)), None);
+        for seconds in 1..600 {
+            let now = Duration::from_secs(seconds);
+            let bytes = if seconds < 60 { 100 << 20 } else { 700 << 20 };
+            if let Some(kind) = pace.due(now, |_| bytes) {
+                let took = Duration::from_nanos(7 * bytes);
+                pace.note(kind, Taken { at: now, took, bytes, added_bytes: bytes });
+                assert!(seconds < 60 || pace.spent <= now / 20, "{:?} in {now:?}", pace.spent);
+            }
+        }
+        assert!(pace.spent > Duration::from_secs(15));
     }
 
     #[test]
