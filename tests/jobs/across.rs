@@ -43,14 +43,20 @@ fn check_says_how_the_ranks_differ() {
 #[test]
 fn check_says_who_waits_for_whom() {
     let job = record("deadlock");
-    let report = job.run_on_all("check", &["--json"]);
-    for rank in 0..3 {
-        let next = (rank + 1) % 3;
-        let words =
-            format!("rank {rank} waits in `ncclSend(count=8, datatype=f32, peer={next})` for rank {next}");
-        expect_finding(&report, "collective", &words, PROGRAM, "deadlock");
+    // Here one rank is killed first, which lets the others go on.
+    let unravelled = record("unravel");
+    let alone = unravelled.run(["check", "2.rwt", "--json"]);
+    expect_finding(&alone, "collective", "rank 2 waits", PROGRAM, "deadlock");
+    for job in [&job, &unravelled] {
+        let report = job.run_on_all("check", &["--json"]);
+        for rank in 0..3 {
+            let next = (rank + 1) % 3;
+            let words = format!(
+                "rank {rank} waits in `ncclSend(count=8, datatype=f32, peer={next})` for rank {next}"
+            );
+            expect_finding(&report, "collective", &words, PROGRAM, "deadlock");
+        }
     }
-    expect_finding(&job.run(["check", "2.rwt", "--json"]), "collective", "rank 2 waits", PROGRAM, "deadlock");
     job.run_on_all("check", &["--kind", "nan"]).success();
 
     let words = "ranks 0, 2 wait in `ncclCommInitRank()`";

@@ -141,7 +141,7 @@ impl Job {
             absent.retain(|party| {
                 party.call.is_none_or(|it| self.calls[it].began.is_none() || self.calls[it].is_aftermath)
             });
-            if meeting.iter().all(|&it| self.calls[it].arrived.is_some()) {
+            if meeting.iter().all(|&it| self.calls[it].is_answered()) {
                 continue;
             }
             // A call that never had its turn is a mistake only if nothing has held it up.

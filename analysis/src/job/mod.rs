@@ -7,6 +7,7 @@ mod arrival;
 mod clocks;
 mod faults;
 mod flow;
+mod release;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -48,6 +49,8 @@ pub struct Call {
     pub is_overdue: bool,
     /// Its turn came only after another call of its process had failed.
     pub is_aftermath: bool,
+    /// Its answer came only from the aftermath of another rank's failure.
+    is_released: bool,
 }
 
 /// One rank of a communicator.
@@ -83,7 +86,11 @@ impl Call {
 
     /// Whether it waited for the others, and in vain.
     pub fn is_stuck(&self) -> bool {
-        self.began.is_some() && self.arrived.is_none()
+        self.began.is_some() && !self.is_answered()
+    }
+
+    fn is_answered(&self) -> bool {
+        self.arrived.is_some() && !self.is_released
     }
 }
 
@@ -117,6 +124,7 @@ impl Job {
         for (index, call) in self.calls.iter().enumerate().skip(first_call).filter(|(_, it)| it.is_stuck()) {
             self.processes[call.process].stuck_in.get_or_insert(index);
         }
+        self.find_released();
         self.traces += 1;
         Ok(())
     }
@@ -169,6 +177,7 @@ impl Job {
             failure: None,
             is_overdue: false,
             is_aftermath: false,
+            is_released: false,
         };
         self.calls.push(call);
         Some(index)

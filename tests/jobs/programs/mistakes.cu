@@ -28,9 +28,9 @@ int main(int, char **arguments) {
     if (!errs("same")) ncclAllReduce(b, b, 2, ncclFloat, ncclSum, comm, 0); // same
     for (int step = 0; step < 3; step++) ncclAllReduce(b, b, 2, ncclFloat, ncclSum, comm, 0);
 
-    if (is("deadlock")) {
+    if (is("deadlock") || is("unravel")) {
         OK(cudaDeviceSynchronize());
-        alarm(2);
+        alarm(is("unravel") && rank != 0 ? 20 : 3);
         ncclSend(a, 8, ncclFloat, (rank + 1) % size, comm, 0); // deadlock
         ncclRecv(b, 8, ncclFloat, (rank + size - 1) % size, comm, 0);
     }
