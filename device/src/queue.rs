@@ -3,12 +3,13 @@
 //! There is no background thread. An operation runs, or is handed to a vendor's device, inside whichever call of the
 //! runtime meets its last dependency.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use rewarp_api::plugin::{Callback, Fatal, Host, KernelJob};
 use rewarp_schema::device::{Action, Operation, Region, Span};
 use rewarp_schema::{EventIndex, OperationId, StreamId};
+use rustc_hash::FxHashMap;
 
 use crate::job::Job;
 use crate::journal::{Keeping, log};
@@ -52,7 +53,7 @@ pub(super) struct Queue {
     /// What the latest call that had to wait waits for.
     pub blocking: Vec<OperationId>,
     /// When each complete operation ran.
-    pub times: HashMap<OperationId, Span>,
+    pub times: FxHashMap<OperationId, Span>,
     /// How many entries `times` kept when old ones were last forgotten.
     pub kept_times: usize,
     pub values: crate::values::Values,

@@ -2,10 +2,9 @@
 //!
 //! A trap in the program holds only that number. The catalog turns it back into a plugin and a name.
 
-use std::collections::HashMap;
-
 use rewarp_api::plugin::{Export, Library, Plugin};
 use rewarp_host::record::TrapId;
+use rustc_hash::FxHashMap;
 
 use crate::library_folder::StandIn;
 use crate::stand_in;
@@ -43,7 +42,7 @@ pub struct Catalog {
     /// In the order of their ids.
     entries: Vec<Entry>,
     /// The ids by name. There may be several, since two vendors' libraries may have functions of the same name.
-    ids: HashMap<Box<[u8]>, Vec<TrapId>>,
+    ids: FxHashMap<Box<[u8]>, Vec<TrapId>>,
     /// The few functions that have C++ names.
     pub mangled: Vec<&'static str>,
 }
@@ -66,7 +65,7 @@ impl Catalog {
             plugins,
             libraries: Vec::new(),
             entries: Vec::new(),
-            ids: HashMap::new(),
+            ids: FxHashMap::default(),
             mangled: Vec::new(),
         };
         for (index, plugin) in plugins.iter().enumerate() {

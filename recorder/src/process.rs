@@ -3,7 +3,6 @@
 //! [`Space`] remembers where the traps and the recorder's own pages lie. A [`Caller`] is a thread that is stopped in
 //! a call, and lets a plugin read and write the program's memory.
 
-use std::collections::{HashMap, HashSet};
 use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,6 +12,7 @@ use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
 use rewarp_api::plugin::{BadPointer, DEVICE_WINDOW, Fatal, Host, Observer, Pattern};
 use rewarp_host::record::{Program, TRAP_BYTES, TrapId, trap_at, trap_code};
 use rewarp_schema::{EventIndex, HostAddr, Pid, Tid, TraceWriter};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::catalog::Catalog;
 use crate::interrupt::{self, Interruption};
@@ -31,9 +31,9 @@ const DATA_ALIGNMENT: u64 = 16;
 #[derive(Clone, Default)]
 pub struct Space {
     prepared: bool,
-    pub libc: HashMap<&'static str, HostAddr>,
+    pub libc: FxHashMap<&'static str, HostAddr>,
     /// Where each trap was last seen.
-    pub traps: HashMap<TrapId, HostAddr>,
+    pub traps: FxHashMap<TrapId, HostAddr>,
     pub shortcuts: Shortcuts,
     pub originals: Originals,
     /// Where the functions lie that are observed on request.
@@ -41,8 +41,8 @@ pub struct Space {
     /// The mappings that have traps, the latest last.
     pub libraries: Vec<Trapped>,
     /// [`crate::dormant::Dormant::sizes`] for each library that is yet to start, by the address of its `DT_INIT` function.
-    pub dormant: HashMap<HostAddr, Vec<u64>>,
-    constants: HashMap<Vec<u8>, HostAddr>,
+    pub dormant: FxHashMap<HostAddr, Vec<u64>>,
+    constants: FxHashMap<Vec<u8>, HostAddr>,
     data_used: u64,
     data_mapped: u64,
 }
@@ -51,7 +51,7 @@ pub struct Space {
 #[derive(Clone)]
 pub struct Trapped {
     pub code: Range<HostAddr>,
-    pub traps: Arc<HashSet<TrapId>>,
+    pub traps: Arc<FxHashSet<TrapId>>,
 }
 
 /// A stopped thread of a process.
@@ -59,7 +59,7 @@ pub struct Caller<'a> {
     pub program: &'a mut dyn Program,
     pub space: &'a mut Space,
     pub catalog: &'a Catalog,
-    pub warned: &'a mut HashSet<String>,
+    pub warned: &'a mut FxHashSet<String>,
     /// All recorded processes.
     pub processes: &'a [Pid],
     pub observer: Option<&'a mut dyn Observer>,

@@ -3,7 +3,6 @@
 //! [`Router`] is what the host's recorder calls whenever code is mapped, a trap is hit, or a process forks or ends.
 //! It keeps one set of runtimes for each process.
 
-use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
@@ -13,6 +12,7 @@ use rewarp_host::record::{
     CodeMapping, Program, Runtime, RuntimeError, Terms, TrapId, TrapOutcome, trap_code,
 };
 use rewarp_schema::{HostAddr, Pid, Tid};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::catalog::{Catalog, Handling};
 use crate::dormant::STARTING;
@@ -32,11 +32,11 @@ const LONGEST_HOLD: Duration = Duration::from_secs(20);
 pub struct Router {
     catalog: Catalog,
     options: Options,
-    processes: HashMap<Pid, Process>,
+    processes: FxHashMap<Pid, Process>,
     /// The keys of `processes`.
     pids: Vec<Pid>,
-    files: HashMap<FileVersion, Findings>,
-    warned: HashSet<String>,
+    files: FxHashMap<FileVersion, Findings>,
+    warned: FxHashSet<String>,
 }
 
 #[derive(Default)]
@@ -73,10 +73,10 @@ impl Router {
         Self {
             catalog,
             options,
-            processes: HashMap::new(),
+            processes: FxHashMap::default(),
             pids: Vec::new(),
-            files: HashMap::new(),
-            warned: HashSet::new(),
+            files: FxHashMap::default(),
+            warned: FxHashSet::default(),
         }
     }
 
@@ -188,7 +188,7 @@ impl Runtime for Router {
         }
         // A stand-in has all of its traps already.
         let mut is_stand_in = None;
-        let mut answered = HashSet::new();
+        let mut answered = FxHashSet::default();
         for &(id, offset) in &findings.traps {
             let Some(at) = address(offset) else { continue };
             match self.catalog.handling(id) {

@@ -3,7 +3,7 @@
 //! This file takes one call from its trap to its return. A plugin may answer at once. Or the call may have to wait
 //! for the device, and its thread then stays at the trap and tries again.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use libc::user_regs_struct;
 use rewarp_api::plugin::{Call, Callback, DeviceControl, Fatal, Host, Options, Reply, Session, Shortcut};
@@ -11,6 +11,7 @@ use rewarp_device::log_call;
 use rewarp_host::record::{Continuation, TrapId, TrapOutcome};
 use rewarp_schema::device::Span;
 use rewarp_schema::{HostAddr, OperationId, Tid};
+use rustc_hash::FxHashMap;
 
 use crate::callbacks::Detours;
 use crate::catalog::{Catalog, Handling, PluginIndex};
@@ -38,7 +39,7 @@ enum Wait {
 #[derive(Default)]
 pub struct Runtimes {
     sessions: BTreeMap<PluginIndex, Box<dyn Session>>,
-    waits: HashMap<CallSite, Wait>,
+    waits: FxHashMap<CallSite, Wait>,
     pub detours: Detours,
 }
 
@@ -158,7 +159,8 @@ impl Runtimes {
         let session = self.sessions.entry(plugin).or_insert_with(|| catalog.plugins[plugin].start(options));
         caller.prepare()?;
         let user_regs_struct { rdi, rsi, rdx, rcx, r8, r9, rsp, .. } = caller.program.general_registers();
-        let began = Span::now();
+        let deferred_since = caller.program.deferred_since();
+        let began = deferred_since.unwrap_or_else(Span::now);
         let mut call = Call::new(caller, [rdi, rsi, rdx, rcx, r8, r9], HostAddr(rsp));
         // The call that starts a device may start a driver's process, which should have all cores.
         let reply = if session.device().is_some() {
@@ -176,10 +178,7 @@ impl Runtimes {
                 catalog.plugins[plugin].name()
             )));
         }
-        let time = match caller.program.deferred_since() {
-            Some(made) => Span { began: made, nanoseconds: 0 },
-            None => Span::since(began),
-        };
+        let time = if deferred_since.is_some() { Span { began, nanoseconds: 0 } } else { Span::since(began) };
         log_call(caller, function, time)?;
         Ok(reply)
     }

@@ -9,6 +9,7 @@ use rewarp_api::isa::Isa;
 use rewarp_api::plugin::{Call, DeviceControl, Fatal, Options, Reply, Session, Shortcut};
 use rewarp_device::{Device, log_failure};
 use rewarp_schema::{ModuleId, OperationId, Tid};
+use rustc_hash::FxHashMap;
 
 use crate::calls::{
     CaptureMode, Configuration, Event, Graphs, Kernels, Launchables, Mappings, Memory, Needs, Pools, Row,
@@ -32,9 +33,9 @@ pub struct State {
     /// All devices share one space of addresses and one queue of work.
     pub device: Option<Device>,
     pub machines: Vec<Machine>,
-    pub threads: HashMap<Tid, Thread>,
+    pub threads: FxHashMap<Tid, Thread>,
     /// The device of each context.
-    pub contexts: HashMap<u64, usize>,
+    pub contexts: FxHashMap<u64, usize>,
     /// The ordinals of the devices that have had memory or a module.
     pub devices_in_use: BTreeSet<usize>,
     /// One for each machine.
@@ -91,8 +92,8 @@ impl State {
             options: options.clone(),
             device: None,
             machines: Vec::new(),
-            threads: HashMap::new(),
-            contexts: HashMap::new(),
+            threads: FxHashMap::default(),
+            contexts: FxHashMap::default(),
             devices_in_use: BTreeSet::new(),
             settings: Vec::new(),
             hints: HashMap::new(),
@@ -108,7 +109,7 @@ impl State {
             streams: Streams::default(),
             kernels: Kernels::default(),
             last_attributes: HashMap::new(),
-            launchables: Launchables::new(),
+            launchables: Launchables::default(),
             graphs: Graphs::default(),
             textures: Textures::default(),
             libraries: Default::default(),

@@ -1,12 +1,12 @@
 //! Gathers what all launches of one function on one device have in common, so that each launch need not ask again.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use rewarp_api::isa::Kernel;
 use rewarp_schema::{Dim3, ModuleId};
 use rewarp_symbols::demangle;
+use rustc_hash::FxHashMap;
 
 use super::functions::attribute::{MAX_DYNAMIC_SHARED_BYTES, MAX_THREADS, REQUIRED_CLUSTER_SIZE};
 use crate::context::Cx;
@@ -28,7 +28,7 @@ pub struct Launchable {
 }
 
 /// By the function's handle and the device's ordinal. [`Cx::withdraw_permits`] forgets them.
-pub type Launchables = HashMap<(u64, usize), Arc<Launchable>>;
+pub type Launchables = FxHashMap<(u64, usize), Arc<Launchable>>;
 
 impl Cx<'_, '_> {
     pub fn launchable(&mut self, function: u64) -> Result<Arc<Launchable>> {

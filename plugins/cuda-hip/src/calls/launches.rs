@@ -6,7 +6,7 @@
 use rewarp_api::isa::{Kernel, Launch};
 use rewarp_api::plugin::{KernelJob, Out};
 use rewarp_device::Job;
-use rewarp_schema::Dim3;
+use rewarp_schema::{Dim3, HostAddr};
 
 use super::limits::cluster_in;
 use super::permits::{LaunchPlaces, three_from};
@@ -261,7 +261,9 @@ impl Cx<'_, '_> {
         }
         let pointers = self.call.array(request.parameters, kernel.parameters.len() as u64)?;
         for (range, pointer) in kernel.parameters.iter().zip(pointers) {
-            bytes[range.clone()].copy_from_slice(&self.call.bytes(pointer, range.len() as u64)?);
+            if !range.is_empty() {
+                self.call.host.read(HostAddr(pointer), &mut bytes[range.clone()])?;
+            }
         }
         Ok(bytes)
     }

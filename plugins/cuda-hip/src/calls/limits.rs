@@ -66,17 +66,18 @@ impl Cx<'_, '_> {
         const DEVICE: &str = "the device's limit";
         const KERNEL: &str = "the kernel's limit";
         let &Request { function, grid, block, shared_bytes, .. } = request;
+        let machine = &self.state.machines[self.ordinal()];
         // The limits of the three axes are consecutive attributes.
         for (name, size, first_limit) in [("grid", grid, MAX_GRID_DIM_X), ("block", block, MAX_BLOCK_DIM_X)] {
             for ((axis, count), limit) in
                 [('x', size.x), ('y', size.y), ('z', size.z)].into_iter().zip(first_limit..)
             {
                 let what = || format!("the {name}'s size in {axis}");
-                if !(1..=self.limit(limit)).contains(&count.into()) {
+                if !(1..=machine.limit(limit)).contains(&count.into()) {
                     ensure_that(count > 0, Code::InvalidConfiguration, || {
                         format!("{} is 0, and must be 1 at least", what())
                     })?;
-                    at_most(Code::InvalidConfiguration, &what(), count.into(), DEVICE, self.limit(limit))?;
+                    at_most(Code::InvalidConfiguration, &what(), count.into(), DEVICE, machine.limit(limit))?;
                 }
             }
         }
@@ -86,7 +87,7 @@ impl Cx<'_, '_> {
             threads,
             block.count(),
             DEVICE,
-            self.limit(MAX_THREADS_PER_BLOCK),
+            machine.limit(MAX_THREADS_PER_BLOCK),
         )?;
         let most_threads = launchable.most_threads;
         if block.count() > most_threads {

@@ -60,7 +60,6 @@ mod units;
 mod user_objects;
 mod values;
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub use capture::CaptureMode;
@@ -80,6 +79,7 @@ pub use pointers::NO_DEVICE;
 pub use pools::Pools;
 pub use regions::{ANY, Pitched, bytes, planes};
 use rewarp_api::plugin::Role;
+use rustc_hash::FxHashMap;
 pub use textures::Textures;
 pub use units::Kernels;
 pub use values::Condition;
@@ -166,7 +166,7 @@ pub fn rows() -> impl Iterator<Item = &'static Row> {
 }
 
 pub fn find(name: &str) -> Option<&'static Row> {
-    static BY_NAME: LazyLock<HashMap<&str, &Row>> =
+    static BY_NAME: LazyLock<FxHashMap<&str, &Row>> =
         LazyLock::new(|| rows().flat_map(|row| row.names.iter().map(move |&name| (name, row))).collect());
     BY_NAME.get(name).copied()
 }

@@ -3,9 +3,10 @@
 //! The device knows only operations that come after other operations. This works out which those are, with the
 //! special rules of the legacy default stream. The calls themselves are in `streams.rs`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use rewarp_schema::{OperationId, StreamId, Tid};
+use rustc_hash::FxHashMap;
 
 use super::capture::Capture;
 use crate::error::{Code, Result};
@@ -36,10 +37,10 @@ pub enum Builtin {
 #[derive(Default)]
 pub struct Streams {
     pub all: BTreeMap<StreamId, Stream>,
-    pub handles: HashMap<u64, StreamId>,
-    builtins: HashMap<(usize, Builtin), StreamId>,
+    pub handles: FxHashMap<u64, StreamId>,
+    builtins: FxHashMap<(usize, Builtin), StreamId>,
     /// By device: a copy between devices, which the later work of all its streams comes after.
-    pub barriers: HashMap<usize, OperationId>,
+    pub barriers: FxHashMap<usize, OperationId>,
     next: u64,
 }
 
