@@ -87,6 +87,7 @@ impl Program<LANES> for PtxProgram {
         op.pass(&self.routines[passing.function], passing, stacks);
     }
 
+    #[inline(always)]
     fn release(&self, op: &Op, votes: Votes, registers: &mut [Row], lanes: Mask) {
         op.release(votes, registers, lanes);
     }

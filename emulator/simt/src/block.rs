@@ -153,6 +153,19 @@ impl<const W: usize> Block<W> {
         yielded
     }
 
+    /// The usual case of [`Block::next_warp`]: the whole warp waits at a barrier, and the one after it is ready.
+    #[inline(always)]
+    pub fn pass_turn_at_barrier(&mut self) -> bool {
+        let Some([own, next]) = self.warps.get_mut(self.current..self.current + 2) else { return false };
+        let ([waiting], [ready]) = (&own.paths[..], &mut next.paths[..]) else { return false };
+        if !matches!(waiting.state, State::Barrier(_)) || !matches!(ready.state, State::Ready) {
+            return false;
+        }
+        ready.looped = false;
+        self.current += 1;
+        true
+    }
+
     /// Gives the turn to the next warp that can run, and lastly to the current one. False if none can.
     #[inline]
     pub fn next_warp<P: Program<W>>(&mut self, program: &P) -> bool {

@@ -64,8 +64,10 @@ struct Deferred {
     pc: Pc,
     size: u16,
     page: u64,
-    /// Their entries in [`Footprint::offsets`] and [`Footprint::operands`].
+    /// Their entries in [`Footprint::offsets`].
     lanes: Range<usize>,
+    /// Those in [`Footprint::operands`], where one stands for all if they are equal.
+    operands: Range<usize>,
 }
 
 #[derive(Clone, Default)]
@@ -75,7 +77,7 @@ pub(crate) struct Footprint {
     /// Pages that were accessed lately, which are yet to be added to the others.
     recent: [Option<(u64, PageUse)>; RECENT_PAGES],
     deferred: Vec<Deferred>,
-    /// For each lane of the deferred updates, its offset in the page. `operands` has its operand.
+    /// For each lane of the deferred updates, its offset in the page.
     offsets: Vec<u16>,
     operands: Vec<u64>,
     /// By page, the bytes that the deferred updates change. It is filled once the share has finished.
@@ -126,16 +128,32 @@ impl Footprint {
         operands: &[u64; W],
     ) {
         let start = self.offsets.len();
-        let offsets = addresses.map(|address| (address as usize % PAGE_SIZE) as u16);
+        let mut offsets = [0; W];
+        let mut differences = 0;
+        for lane in 0..W {
+            offsets[lane] = (addresses[lane] as usize % PAGE_SIZE) as u16;
+            differences |= operands[lane] ^ operands[0];
+        }
         if lanes == Row::<W>::ALL {
             self.offsets.extend_from_slice(&offsets);
-            self.operands.extend_from_slice(operands);
         } else {
             self.offsets.extend(each(lanes).map(|lane| offsets[lane]));
+        }
+        let first_operand = self.operands.len();
+        if differences == 0 {
+            self.operands.push(operands[0]);
+        } else {
             self.operands.extend(each(lanes).map(|lane| operands[lane]));
         }
+        let operands = first_operand..self.operands.len();
         let page = address.0 - address.0 % PAGE_SIZE as u64;
-        self.deferred.push(Deferred { pc, size: size as u16, page, lanes: start..self.offsets.len() });
+        self.deferred.push(Deferred {
+            pc,
+            size: size as u16,
+            page,
+            lanes: start..self.offsets.len(),
+            operands,
+        });
     }
 
     /// Completes the record. Returns `None` if the share has accessed bytes whose updates it deferred, and so saw
@@ -202,8 +220,9 @@ impl Footprint {
         // The share has loaded the page.
         let Ok(bytes) = memory.page_mut(DeviceAddr(deferred.page)) else { return };
         let Some(change) = program.change(&program.code().sites[deferred.pc as usize].op) else { return };
-        let lanes = deferred.lanes.clone();
-        for (&offset, &operand) in self.offsets[lanes.clone()].iter().zip(&self.operands[lanes]) {
+        let operands = &self.operands[deferred.operands.clone()];
+        for (index, &offset) in self.offsets[deferred.lanes.clone()].iter().enumerate() {
+            let operand = *operands.get(index).unwrap_or(&operands[0]);
             if deferred.size == 4 {
                 let word = &mut bytes.as_chunks_mut().0[usize::from(offset) / 4];
                 *word = (change(u32::from_le_bytes(*word).into(), operand, 0) as u32).to_le_bytes();

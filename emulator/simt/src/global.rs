@@ -10,6 +10,7 @@ use rewarp_schema::DeviceAddr;
 use rustc_hash::FxHashMap;
 
 const PAGE: u64 = PAGE_SIZE as u64;
+const CACHE_LINE: usize = 64;
 pub(crate) const MAPPED_PAGES: usize = 256;
 /// The top bits of the product of this and a page's number are its place in the table.
 pub(crate) const PAGE_HASH: u32 = 0x9e37_79b9;
@@ -36,6 +37,8 @@ pub struct Global {
     /// Empty until compiled code runs.
     table: Vec<Mapping>,
     has_mappings: bool,
+    /// The allocation that was last written, if all of it may be.
+    writable: Range<u64>,
     /// If somebody wants to know, what was read through mappings that are gone, by their starts.
     reads: Option<Reads>,
 }
@@ -97,6 +100,11 @@ impl Global {
             return None;
         }
         let bytes = &self.memory.page(address).ok()?[(start - page) as usize..(end - page) as usize];
+        // The processor does not know that the pages of a buffer follow each other, so it would not read ahead.
+        let before = self.table.get(slot_of(DeviceAddr(page.wrapping_sub(1))))?;
+        if before.len != 0 && before.read() == (page.wrapping_sub(PAGE)..page) {
+            std::hint::black_box(bytes.iter().step_by(CACHE_LINE).fold(0, |all, byte| all | byte));
+        }
         let least = (address.0 - start) as u32;
         let pointer = bytes.as_ptr().expose_provenance();
         let mapping = Mapping { start, bytes: pointer, len: bytes.len() as u32, least, most: least + len };
@@ -119,6 +127,25 @@ impl Global {
         head.copy_from_slice(self.map(address, head.len() as u32)?);
         tail.copy_from_slice(self.map(DeviceAddr(address.0 + head.len() as u64), tail.len() as u32)?);
         Some(())
+    }
+
+    /// See [`DeviceMemory::check_write`].
+    #[inline(always)]
+    pub(crate) fn check_write(&mut self, address: DeviceAddr, len: u64) -> Result<(), MemoryError> {
+        if self.writable.contains(&address.0) && len <= self.writable.end - address.0 {
+            return Ok(());
+        }
+        self.check_write_anew(address, len)
+    }
+
+    #[inline(never)]
+    fn check_write_anew(&mut self, address: DeviceAddr, len: u64) -> Result<(), MemoryError> {
+        if let Some(allocation) = self.memory.allocation_at(address)
+            && !self.memory.is_read_only(allocation.start, allocation.size)
+        {
+            self.writable = allocation.range();
+        }
+        self.memory.check_write(address, len)
     }
 
     /// See [`DeviceMemory::page_mut`]. The table keeps the page.
@@ -178,6 +205,7 @@ impl Deref for Global {
 impl DerefMut for Global {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut DeviceMemory {
+        self.writable = 0..0;
         if self.has_mappings {
             self.unmap();
         }

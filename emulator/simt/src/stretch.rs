@@ -9,7 +9,7 @@ use rewarp_api::isa::LaneId;
 
 use crate::fuse::{Looping, Mode, Region, Variant, Workspace};
 use crate::liveness::Liveness;
-use crate::{Context, Flow, Mask, Pc, Program, Row, Site, with_vector_units};
+use crate::{Context, Flow, Mask, Pc, Program, Row, Site};
 
 /// Program counters to stop at. It has one bit for each pc modulo 4,096, so it may hold more than were added.
 pub(crate) struct Filter(Option<[u64; 64]>);
@@ -71,21 +71,6 @@ impl Stretch<'_> {
     /// `blank` is the kernel's index, if the warp has yet to be given its first registers.
     #[inline(always)]
     pub fn run<P: Program<W>, const W: usize>(
-        &self,
-        program: &P,
-        pc: &mut Pc,
-        context: &mut Context<'_, W>,
-        workspace: &mut Workspace<W>,
-        blank: Option<usize>,
-    ) -> Flow {
-        with_vector_units(
-            #[inline(always)]
-            || self.run_inline(program, pc, context, workspace, blank),
-        )
-    }
-
-    #[inline(always)]
-    fn run_inline<P: Program<W>, const W: usize>(
         &self,
         program: &P,
         pc: &mut Pc,

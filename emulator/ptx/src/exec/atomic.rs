@@ -205,7 +205,9 @@ impl Atomic {
             let mut olds = [0; LANES];
             let mut idle = false;
             let operand = |lane: usize| u64::join(value.0[lane], value.1[lane]);
-            if self.defers.is_some_and(|pc| context.defer(pc, &addresses, size, operand)) {
+            if let Some(pc) = self.defers
+                && context.defer(pc, &addresses, size, operand)
+            {
                 break;
             }
             let outcome = context.update(

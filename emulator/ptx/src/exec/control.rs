@@ -243,6 +243,7 @@ impl Op {
     }
 
     /// Gives `bar.red` its result, once the barrier has opened.
+    #[inline(always)]
     pub fn release(&self, votes: Votes, registers: &mut [Row], lanes: Mask) {
         if let Some(&Extra::Reduce(to, reduce)) = self.extra.as_deref() {
             registers[to.row as usize].assign(&rewarp_simt::Row([reduce(votes); LANES]), lanes);

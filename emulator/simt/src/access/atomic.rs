@@ -91,13 +91,16 @@ impl<const W: usize> Context<'_, W> {
             matches!(self.locate(addresses, size, AccessKind::Atomic).place, Place::Page(_) | Place::Pages);
         if is_global {
             let mut left = self.lanes;
-            let operands = std::array::from_fn(operands);
+            let mut values = [0; W];
+            for (lane, value) in values.iter_mut().enumerate() {
+                *value = operands(lane);
+            }
             while let Some(lane) = each(left).next() {
                 let page = DeviceAddr(addresses.get(lane));
                 let pages = Row::<W>::from_fn(|it| addresses.low[it] / PAGE_SIZE as u32);
                 let lanes = pages.equal_to(pages[lane]) & left;
                 footprint.is_ordered |= self.global.page(page).is_err();
-                footprint.defer(pc, size, page, lanes, &addresses.low, &operands);
+                footprint.defer(pc, size, page, lanes, &addresses.low, &values);
                 left &= !lanes;
             }
         }

@@ -108,7 +108,10 @@ impl HotSpot {
         if self.interpreted.load(Relaxed) >> variant.index() & 1 != 0 {
             return None;
         }
-        self.region(variant).or_else(|| self.warm_up(program, pc, variant, room))
+        match self.region(variant) {
+            None => self.warm_up(program, pc, variant, room),
+            region => region,
+        }
     }
 
     #[cold]

@@ -10,6 +10,7 @@ use super::Space;
 use super::services::LoadSite;
 use crate::{AccessKind, Addresses, Context, Row, each, window};
 
+#[inline(always)]
 const fn high_word(address: u64) -> u32 {
     (address >> 32) as u32
 }
@@ -124,37 +125,30 @@ pub(super) fn gather<const SIZE: usize, const W: usize>(
 /// Fills `bytes` as memory has them: `size` bytes of each lane's `rows` after the last lane's.
 #[inline(always)]
 pub(super) fn lay_out<const W: usize>(rows: &[Row<W>], size: u32, bytes: &mut [u8]) {
-    // In this form, the compiler vectorises all of them.
-    const GROUP: usize = 32;
-    #[inline(always)]
-    fn interleave<const N: usize, const W: usize>(rows: &[Row<W>], first: usize, bytes: &mut [u8]) {
-        let rows = &rows[..N];
-        let words = &mut bytes.as_chunks_mut().0[..N * GROUP];
-        for lane in 0..GROUP {
-            for index in 0..N {
-                words[N * lane + index] = rows[index][first + lane].to_le_bytes();
-            }
-        }
+    match size {
+        1 => lay_out_parts::<1, 1, W>(rows, bytes),
+        2 => lay_out_parts::<1, 2, W>(rows, bytes),
+        4 => lay_out_parts::<1, 4, W>(rows, bytes),
+        8 => lay_out_parts::<2, 4, W>(rows, bytes),
+        _ => lay_out_parts::<4, 4, W>(rows, bytes),
     }
-    for first in (0..W).step_by(GROUP) {
-        let Some(bytes) = bytes.get_mut(first * size as usize..(first + GROUP) * size as usize) else {
-            return;
-        };
-        let words = &rows[0][first..][..GROUP];
-        match size {
-            1 => {
-                for (byte, &word) in bytes[..GROUP].iter_mut().zip(words) {
-                    *byte = word as u8;
-                }
+}
+
+/// A lane has `BYTES` from each of `N` rows.
+#[inline(always)]
+fn lay_out_parts<const N: usize, const BYTES: usize, const W: usize>(rows: &[Row<W>], bytes: &mut [u8]) {
+    /// The lanes of the narrowest warp.
+    const GROUP: usize = 32;
+    let rows = &rows[..N];
+    for (group, bytes) in bytes.chunks_exact_mut(GROUP * N * BYTES).take(W / GROUP).enumerate() {
+        // The compiler vectorises only what it knows not to overlap the rows.
+        let mut parts = [[[0; BYTES]; N]; GROUP];
+        for (lane, parts) in parts.iter_mut().enumerate() {
+            for index in 0..N {
+                parts[index]
+                    .copy_from_slice(&rows[index].as_chunks::<GROUP>().0[group][lane].to_le_bytes()[..BYTES]);
             }
-            2 => {
-                for (half, &word) in bytes.as_chunks_mut().0[..GROUP].iter_mut().zip(words) {
-                    *half = (word as u16).to_le_bytes();
-                }
-            }
-            4 => interleave::<1, W>(rows, first, bytes),
-            8 => interleave::<2, W>(rows, first, bytes),
-            _ => interleave::<4, W>(rows, first, bytes),
         }
+        bytes.copy_from_slice(parts.as_flattened().as_flattened());
     }
 }

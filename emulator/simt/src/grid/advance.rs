@@ -31,12 +31,16 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
     pub(crate) fn advance(&mut self, limit: u64, filter: &Filter) -> Result<(), Fault> {
         with_vector_units(
             #[inline(always)]
-            || self.advance_inline(limit, filter),
+            || {
+                while self.advance_inline(limit, filter)? {}
+                Ok(())
+            },
         )
     }
 
+    /// Returns whether to go straight on: to try an instruction again, or with the next warp of a copy that runs ahead.
     #[inline(always)]
-    fn advance_inline(&mut self, limit: u64, filter: &Filter) -> Result<(), Fault> {
+    fn advance_inline(&mut self, limit: u64, filter: &Filter) -> Result<bool, Fault> {
         if self.deadlocked {
             let message = "every thread of the block waits at a barrier that can never open".into();
             let lane = self.issue().map_or(0, |(_, _, path)| first(path.lanes));
@@ -122,7 +126,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
                     accesses.clear();
                 }
                 // The caller is promised at least one step.
-                return if made_no_progress { self.advance(limit, filter) } else { Ok(()) };
+                return Ok(made_no_progress);
             }
             return Err(self.fault(failure));
         }
@@ -133,9 +137,13 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let is_plain = flow == Flow::Next && !sites[next].joins && !sites[next].meets;
         // The stretch stopped within a basic block, where there is nothing to choose: the same path goes on.
         if is_plain && !has_met && step != self.cut {
-            return Ok(());
+            return Ok(false);
         }
         follow(program, block, flow, pc, &targets, executed_lanes);
+        if is_lossy && matches!(flow, Flow::Barrier { .. }) && block.pass_turn_at_barrier() {
+            self.begin_turn();
+            return Ok(true);
+        }
         // A warp that has used up its turn gives way at a jump, so that the threads that it may wait for can run.
         let mut yielded = false;
         if turn_is_over && matches!(flow, Flow::Jump(_) | Flow::Scatter) {
@@ -156,7 +164,7 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         if yielded || step == self.cut || !block.warps[block.current].choose(program) {
             self.next_warp(yielded);
         }
-        Ok(())
+        Ok(false)
     }
 
     fn fault(&self, Failure { kind, lane, message }: Failure) -> Fault {

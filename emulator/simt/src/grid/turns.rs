@@ -17,6 +17,7 @@ const RESIDENT_THREADS: u64 = 1 << 18;
 const RESIDENT_BUSY_BLOCKS: usize = 16;
 
 impl<P: Program<W>, const W: usize> Grid<P, W> {
+    #[inline(always)]
     pub(super) fn begin_turn(&mut self) {
         self.warp_turn_start = self.step;
         self.effects.polls = 0;
