@@ -147,7 +147,7 @@ pub const SCRATCH: Range<u64> = 0x7020_0000..CACHE;
 /// Translated code, which the program can only read and execute.
 pub const CACHE: u64 = 0x7400_0000;
 pub const CACHE_BYTES: u64 = 0x0b00_0000;
-/// For each value of a target's low 16 bits, the first landing pad to try.
+/// For each value of a 16-bit hash of the target, the first landing pad to try.
 pub const BRANCH_TABLE: Range<u64> = CACHE..CACHE + 0x8_0000;
 /// The second halves of indirect calls.
 pub const CALL_STUBS: Range<u64> = BRANCH_TABLE.end..CACHE + 0xa_0000;

@@ -66,9 +66,11 @@ impl Code {
         self.raw(&[0x4c, 0x89, 0x54, 0x24, 0xf8]);
     }
 
-    /// `movzx ecx, r10w; jmp [BRANCH_TABLE + rcx * 8]`
+    /// Jumps to the chain for the target in `r10`. [`chain_of`] computes the same hash.
     pub fn look_up_target(&mut self) {
-        self.raw(&[0x41, 0x0f, 0xb7, 0xca, 0xff, 0x24, 0xcd]);
+        self.constant(RCX, 0);
+        // crc32 ecx, r10d; movzx ecx, cx; jmp [BRANCH_TABLE + rcx * 8]
+        self.raw(&[0xf2, 0x41, 0x0f, 0x38, 0xf1, 0xca, 0x0f, 0xb7, 0xc9, 0xff, 0x24, 0xcd]);
         self.dword(BRANCH_TABLE.start);
     }
 
@@ -117,6 +119,17 @@ impl Code {
     }
 }
 
+/// The slot of the branch table for a target. The address's own low bits would not do: functions are aligned, so a
+/// large program's would share a sixteenth of the slots. `crc32` is the one hash that leaves the flags alone.
+fn chain_of(target: u64) -> u64 {
+    const CASTAGNOLI: u32 = 0x82f6_3b78;
+    let mut crc = target as u32;
+    for _ in 0..u32::BITS {
+        crc = if crc & 1 == 0 { crc >> 1 } else { crc >> 1 ^ CASTAGNOLI };
+    }
+    BRANCH_TABLE.start + u64::from(crc as u16) * size_of::<u64>() as u64
+}
+
 /// Frees `rcx` for a tick, unless it is stolen already.
 fn save_rcx(code: &mut Code, stolen: Stolen) {
     if stolen.has(RCX) {
@@ -152,7 +165,7 @@ impl Cache {
         let exit = self.exit(Exit::new(Reason::Budget, pc, Stolen::ALL), via);
         self.hot.jump(exit);
         if link == Link::Indirect {
-            let slot = BRANCH_TABLE.start + (pc & 0xffff) * 8;
+            let slot = chain_of(pc);
             // The new landing pad goes to the front of its chain.
             let mismatch = self.hot.here();
             let mut other = [0; 8];
