@@ -277,7 +277,7 @@ fn arguments_are_stepped_right_wherever_the_driver_puts_them() {
 
 #[test]
 fn frequent_calls_take_no_stop_and_mean_the_same() {
-    let recording = on_double(&program("deferred.cu", &["-DUNSTORED"]), &[], &[DEFERRAL_LOG]);
+    let recording = on_double(&program("deferred.cu", &["-DUNSTORED"]), &["misuse"], &[DEFERRAL_LOG]);
     recording.expect_ok();
     assert!(recording.deferred_calls() > 3000, "{:?}", recording.output);
 }

@@ -1,4 +1,5 @@
 // Repeats calls until they need no stop, and then changes what each of them depends on.
+// With an argument it also passes bad pointers and handles, at which NVIDIA's runtime may crash.
 #include <signal.h>
 #include <sys/time.h>
 
@@ -13,6 +14,7 @@ __global__ void add(long *total, const int *extra, Step step) {
 }
 
 long *total, expected;
+bool misuses;
 
 // The arguments lie on the stack, where the next call overwrites them.
 int launch(cudaStream_t stream, const int *extra, int round, int blocks = 1) {
@@ -40,10 +42,10 @@ void errors_come_at_their_calls() {
   repeat(stream);
   EXPECT(launch(stream, nullptr, 0, 0) != 0 && cudaGetLastError() != 0);
   repeat(stream);
-  EXPECT(cudaLaunchKernel((void *)add, 1, 1, (void **)8, 0, stream) != 0 && cudaGetLastError() != 0);
+  if (misuses) EXPECT(cudaLaunchKernel((void *)add, 1, 1, (void **)8, 0, stream) != 0 && cudaGetLastError() != 0);
   repeat(stream);
   OK(cudaStreamDestroy(stream));
-  GIVES(launch(stream, nullptr, 1), cudaErrorInvalidResourceHandle);
+  if (misuses) GIVES(launch(stream, nullptr, 1), cudaErrorInvalidResourceHandle);
   cudaGetLastError();
   check_total();
 }
@@ -68,7 +70,7 @@ void streams_keep_their_order() {
     expected += side * 0x01010101;
   }
   OK(cudaEventDestroy(events[1]));
-  GIVES(cudaEventRecord(events[1], streams[1]), cudaErrorInvalidResourceHandle);
+  if (misuses) GIVES(cudaEventRecord(events[1], streams[1]), cudaErrorInvalidResourceHandle);
   cudaGetLastError();
   check_total();
 }
@@ -83,7 +85,8 @@ void launches_see_what_the_host_wrote_before_them(int *values) {
   check_total();
 }
 
-int main() {
+int main(int argc, char **) {
+  misuses = argc > 1;
   signal(SIGALRM, [](int) {});
   itimerval often = {{0, 2000}, {0, 2000}};
   setitimer(ITIMER_REAL, &often, nullptr);
