@@ -1,5 +1,6 @@
 //! Every form of the arithmetic, warp and atomic instructions that `ptxas` accepts, against the answers in `../oracle`.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::process::Command;
 
@@ -19,6 +20,36 @@ fn results_of(loaded: &Loaded, kernel: &str, blocks: u32, threads: u32) -> [u8; 
     let mut bytes = [0; BYTES];
     loaded.finish(&launch(kernel, blocks, threads)).memory().read(OUT, &mut bytes).unwrap();
     bytes
+}
+
+/// The forms whose results differ. Each line of both texts is a kernel's name and its buffer. The manual does not fix
+/// the last bits of an approximation, so those forms are left out.
+fn differing_forms<'a>(ours: &str, theirs: &'a str) -> Vec<&'a str> {
+    let ours: HashMap<_, _> = ours.lines().filter_map(|line| line.split_once(' ')).collect();
+    let mut differing = Vec::new();
+    for (name, buffer) in theirs.lines().filter_map(|line| line.split_once(' ')) {
+        let is_approximate = name.contains("approx") || name.contains("full");
+        if !is_approximate && ours.get(name).is_some_and(|&own| own != buffer) {
+            differing.push(name);
+        }
+    }
+    differing
+}
+
+/// Compares with what `scripts/check-gpu` has brought back from real GPUs.
+fn expect_as_on_hardware(results: &str) {
+    for file in std::fs::read_dir(repository("traces")).unwrap().map(|entry| entry.unwrap().path()) {
+        if file.to_string_lossy().ends_with("-instructions.txt.xz") {
+            let theirs = run(Command::new(tool("xz")).arg("-dc").arg(&file));
+            assert_eq!(differing_forms(results, &theirs.success().stdout), [""; 0], "{file:?}");
+        }
+    }
+}
+
+#[test]
+fn a_gpus_results_must_agree_unless_they_are_approximate() {
+    let ours = "add_f32 00\nmul_f32 01\nex2_approx_f32 02\n";
+    assert_eq!(differing_forms(ours, "mul_f32 11\nex2_approx_f32 12\nadd_f32 00\n"), ["mul_f32"]);
 }
 
 #[test]
@@ -49,6 +80,7 @@ fn every_form_gives_what_mpfr_llvm_and_the_manual_give() {
         bytes.iter().for_each(|byte| write!(results, "{byte:02x}").unwrap());
         results.push('\n');
     }
+    expect_as_on_hardware(&results);
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, results).unwrap();
 
