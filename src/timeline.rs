@@ -42,7 +42,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         has_findings: !args.no_check,
         has_stacks: !args.no_stacks,
         describer: rewarp_replayer::launch_arguments,
-        is_cut_short: input::warn_of_cut,
+        warn_of_cut: input::warn_of_cut,
         lacks_stacks: |why| {
             eprintln!("rewarp: the launches' stacks are unavailable: {}", printable(&why.to_string()))
         },

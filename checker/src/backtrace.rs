@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rewarp_analysis::DeviceLog;
-use rewarp_host::replay::{Goal, Machine, Mapping, Moment, Options, Stop};
+use rewarp_host::replay::{Goal, Machine, Mapping, Moment, Stop};
 use rewarp_schema::{Blob, EventIndex, HostAddr, Pid, Tid, Trace};
 use rewarp_symbols::{Calls, Loaded, Scope, Symbols, Unwinding};
 
@@ -44,12 +44,13 @@ pub struct Replay<'a> {
 
 impl<'a> Replay<'a> {
     pub fn start(log: &'a DeviceLog) -> Result<Self, Error> {
-        Self::of_process(log.trace(), log.pid())
+        Self::towards(log.trace(), log.pid(), EventIndex(0))
     }
 
-    pub fn of_process(trace: &'a Arc<Trace>, process: Option<Pid>) -> Result<Self, Error> {
+    /// Starts from the last keyframe before `event`.
+    pub fn towards(trace: &'a Arc<Trace>, process: Option<Pid>, event: EventIndex) -> Result<Self, Error> {
         Ok(Replay {
-            machine: Machine::start(trace.clone(), Options { process, ..Options::default() })?,
+            machine: Machine::start_towards(trace.clone(), process, event)?,
             trace,
             files: rewarp_host::replay::files(trace)?.into_iter().collect(),
             symbols: HashMap::new(),

@@ -108,8 +108,8 @@ fn visit<T: Send>(
     // Autograd makes an operator's node after its launch, so no node is missed by starting at the first launch.
     let first_launch = log.launches().first().map(|launch| launch.submitted);
 
-    let found = parts::replay(log, &parts::split(trace, &calls, span), |host, calls, found| {
-        host.machine.skip_towards(span(&calls[0]).start)?;
+    let first_event = |calls: &&[EventIndex]| span(&calls[0]).start;
+    let found = parts::replay(log, &parts::split(trace, &calls, span), first_event, |host, calls, found| {
         host.go_to(first_launch.map_or(calls[0], |launch| launch.min(calls[0])))?;
         let mut graph = None;
         for &call in *calls {

@@ -49,8 +49,12 @@ pub fn unwritten(log: &DeviceLog, all: &[&Zeros]) -> Result<Vec<Ranges>, Error> 
         all.iter().copied().enumerate().filter(|(_, it)| !it.events.is_empty()).collect();
     sorted.sort_by_key(|(_, zeros)| zeros.events.start);
     let parts = parts::split(log.trace(), &sorted, |(_, zeros)| zeros.events.clone());
-    let gathered =
-        parts::replay(log, &parts, |host, part, found| search(host, part, found).map_err(Halt::Diverged));
+    let gathered = parts::replay(
+        log,
+        &parts,
+        |part| part[0].1.events.start,
+        |host, part, found| search(host, part, found).map_err(Halt::Diverged),
+    );
     match gathered.end {
         Ok(()) => {}
         Err(Halt::NoReplay(error)) => return Err(error),
@@ -86,7 +90,6 @@ fn search(
         tasks.push((zeros.events.end, Task::Look, index, &zeros.bytes));
     }
     tasks.sort_by_key(|&(event, task, index, _)| (event, task, index));
-    host.machine.skip_towards(part[0].1.events.start)?;
     for (event, task, index, bytes) in tasks {
         match task {
             Task::Plant => plant(host, event, bytes)?,

@@ -19,14 +19,13 @@ use crate::draft::{Draft, Drafts, Place};
 use crate::error::Error;
 use crate::fresh::Fresh;
 use crate::vigil::{self, Fate, Reads, Vigil};
+use crate::windows::NEVER;
 
 /// A smaller gap may be padding, which the host reads when it copies a structure.
 const LEAST_GAP_BYTES: u64 = 32;
 /// In a copy of at least this size, a small gap that is the only one is unlikely to be padding.
 const LEAST_ARRAY_BYTES: u64 = 128;
 const MAX_GAPS_OF_A_COPY: usize = 16;
-/// Stands for the end of the run.
-pub const NEVER: EventIndex = EventIndex(u64::MAX);
 
 #[derive(Default)]
 pub struct Downloads {

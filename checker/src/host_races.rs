@@ -72,9 +72,12 @@ impl HostRaces {
         segments.retain(|events| windows.all.iter().any(|window| window.is_open_in(events)));
 
         let callback_threads = &log.callbacks().threads;
-        let gathered = parts::replay(log, &segments, |replay, events, found| {
-            host::find_races(replay, &windows.all, callback_threads, events, found)
-        });
+        let gathered = parts::replay(
+            log,
+            &segments,
+            |events| events.start,
+            |replay, events, found| host::find_races(replay, &windows.all, callback_threads, events, found),
+        );
         for sighting in gathered.found {
             match sighting {
                 Sighting::Race { access, draft } => {

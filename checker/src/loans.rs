@@ -88,9 +88,12 @@ impl Loans {
         let mut loans: Vec<_> = self.launched.iter().map(loan).collect();
         loans.sort_by_key(|loan| (loan.events.start, loan.bytes.start));
         let parts = parts::split(log.trace(), &loans, |loan| loan.events.clone());
-        let gathered = parts::replay(log, &parts, |host, loans, drafts| {
-            Search { host, open: Vec::new(), stops: 0, drafts }.follow(loans)
-        });
+        let gathered = parts::replay(
+            log,
+            &parts,
+            |loans| loans[0].events.start,
+            |host, loans, drafts| Search { host, open: Vec::new(), stops: 0, drafts }.follow(loans),
+        );
         gathered.found.into_iter().for_each(|draft| drafts.add(draft));
         gathered.end
     }
@@ -114,7 +117,6 @@ struct Search<'a, 'b> {
 impl Search<'_, '_> {
     /// `loans` are sorted by their starts.
     fn follow(&mut self, loans: &[Loan]) -> Result<(), Gap> {
-        self.host.machine.skip_towards(loans[0].events.start).map_err(Error::from)?;
         let mut waiting = loans.iter().peekable();
         loop {
             let start = waiting.peek().map(|loan| loan.events.start);

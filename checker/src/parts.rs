@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use rewarp_analysis::DeviceLog;
-use rewarp_host::replay::{Gathered, side_by_side};
+use rewarp_host::replay::{Gathered, side_by_side, start_of};
 use rewarp_schema::{EventIndex, Trace};
 
 use crate::backtrace::Replay;
@@ -22,13 +22,13 @@ fn keyframes_before(trace: &Trace, event: EventIndex) -> usize {
 
 /// The first event that a replay can stop before, when it starts from each keyframe.
 pub fn segment_starts(trace: &Trace) -> impl Iterator<Item = EventIndex> {
-    trace.segments().iter().map(|segment| EventIndex(segment.event.0 + 1))
+    trace.segments().iter().map(|segment| start_of(segment).event)
 }
 
 /// The start of the segment before that of `event`.
 pub fn previous_segment(trace: &Trace, event: EventIndex) -> EventIndex {
     match keyframes_before(trace, event).checked_sub(2) {
-        Some(previous) => EventIndex(trace.segments()[previous].event.0 + 1),
+        Some(previous) => start_of(&trace.segments()[previous]).event,
         None => EventIndex(0),
     }
 }
@@ -48,16 +48,26 @@ pub fn split<'a, Q>(
     parts.collect()
 }
 
-/// Runs `work` on each part. The replay that it gets stands no later than where the part before has left it.
+/// Runs `work` on each part. Its replay is at the last keyframe before the part's `first_event`, or has come past that
+/// keyframe in the part before.
 pub fn replay<Part: Sync, T: Send, E: From<Error> + Send>(
     log: &DeviceLog,
     parts: &[Part],
+    first_event: impl Fn(&Part) -> EventIndex + Sync,
     work: impl Fn(&mut Replay<'_>, &Part, &mut Vec<T>) -> Result<(), E> + Sync,
 ) -> Gathered<T, E> {
     let trace = log.trace();
     let process = log.pid();
     // The trace of an extracted launch has no host.
     let parts = if trace.event_count() == 0 { &[] } else { parts };
-    let start = || Ok(Replay::of_process(trace, process)?);
-    side_by_side(trace, rayon::current_num_threads().min(MAX_REPLAYS), parts, start, work)
+    let start = |part: &Part| Ok(Replay::towards(trace, process, first_event(part))?);
+    side_by_side(trace, rayon::current_num_threads().min(MAX_REPLAYS), parts, start, |host, part, found| {
+        // Even a keyframe that is next is worth the jump, which undoes what the part before did to memory.
+        if let Some(segment) = host.machine.latest_segment(|start| start.event <= first_event(part))
+            && segment.event >= host.machine.now().event
+        {
+            host.machine.jump(&segment).map_err(Error::from)?;
+        }
+        work(host, part, found)
+    })
 }

@@ -16,7 +16,7 @@ use rewarp_schema::{DeviceAddr, DeviceRecord, EventIndex, OperationId};
 
 use crate::boundary::Boundaries;
 use crate::buffers::{Buffer, Buffers};
-use crate::downloads::{Downloads, NEVER};
+use crate::downloads::Downloads;
 use crate::draft::{Draft, Drafts, Place};
 use crate::failures::Failures;
 use crate::fresh::Fresh;
@@ -34,7 +34,7 @@ use crate::scaler::Scaler;
 use crate::stream_races::{Race, StreamRaces};
 use crate::stream_sums::StreamSums;
 use crate::uses::{OperationUse, Use, User};
-use crate::windows::Windows;
+use crate::windows::{NEVER, Windows};
 use crate::{contents, launch, leaks};
 
 /// What only a replay of the host can settle.

@@ -19,7 +19,7 @@ pub struct Drawing {
     pub has_stacks: bool,
     pub describer: fn(&DeviceLog) -> Describer<'_>,
     /// Is called with the path of each trace that is incomplete.
-    pub is_cut_short: fn(&Path),
+    pub warn_of_cut: fn(&Path),
     /// Is called with the error if the launches' stacks cannot be found.
     pub lacks_stacks: fn(&dyn std::error::Error),
 }
@@ -34,7 +34,7 @@ pub fn draw(traces: &[PathBuf], drawing: &Drawing, out: &mut dyn Write) -> Resul
     for path in traces {
         let trace = Arc::new(Trace::open(path)?);
         if trace.outcome().is_none() {
-            (drawing.is_cut_short)(path);
+            (drawing.warn_of_cut)(path);
         }
         survey.add(&trace);
         job.add(path, &trace, Report::default())?;

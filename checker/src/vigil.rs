@@ -67,7 +67,12 @@ pub fn keep(log: &DeviceLog, vigils: &[Vigil]) -> Result<Vec<Fate>, Error> {
     let mut sorted: Vec<_> = (0..vigils.len()).collect();
     sorted.sort_by_key(|&index| vigils[index].events.start);
     let parts = parts::split(log.trace(), &sorted, |&index| vigils[index].events.clone());
-    let reads = parts::replay(log, &parts, |host, part, reads| keep_part(host, vigils, part, reads));
+    let reads = parts::replay(
+        log,
+        &parts,
+        |part| vigils[part[0]].events.start,
+        |host, part, reads| keep_part(host, vigils, part, reads),
+    );
     let mut fates = vec![Fate::Other; vigils.len()];
     for (index, fate) in reads.whole()? {
         fates[index] = fate;

@@ -14,6 +14,7 @@ use crate::hearsay::{Deafness, Tidings};
 use crate::order::Chain;
 use crate::uses::OperationUse;
 
+/// Stands for the end of the run.
 pub const NEVER: EventIndex = EventIndex(u64::MAX);
 
 pub struct Window {
@@ -110,10 +111,13 @@ impl Windows {
         for window in std::mem::take(&mut self.all).into_iter().rev().filter(|it| it.last_event() >= event) {
             if window.events.end == NEVER && window.events.start < event {
                 let key = (window.chain, window.bytes.clone(), window.by.used.writes);
-                let later = kept.get(*latest_open.entry(key).or_insert(kept.len()));
-                if later.is_some_and(|it| it.events.start > window.events.start && it.hides(&window, event)) {
-                    continue;
+                if let Some(&place) = latest_open.get(&key) {
+                    let later = &kept[place];
+                    if later.events.start > window.events.start && later.hides(&window, event) {
+                        continue;
+                    }
                 }
+                latest_open.entry(key).or_insert(kept.len());
             }
             kept.push(window);
         }

@@ -27,6 +27,7 @@ pub struct Remark {
 }
 
 /// A rank whose main thread is to be shown, where it has no call that could be.
+#[derive(PartialEq, Eq)]
 pub struct Standstill {
     pub process: ProcessIndex,
     pub rank: u32,
@@ -98,8 +99,10 @@ impl<'a> Lines<'a> {
             When::JobEnds => "the job ends",
         };
         let text = format!("in {}, rank {rank} is here when {moment}", self.whereabouts(process));
-        let pid = self.job.processes[process].pid;
-        match self.trace_of(process).and_then(|trace| standstill::note(&trace, pid, when, text)) {
+        match self
+            .trace_of(process)
+            .and_then(|trace| standstill::note(&trace, &self.job.processes[process], when, text))
+        {
             Ok(note) => note,
             Err(error) => {
                 tracing::warn!(%error, "a finding lacks the place at which a rank stands");

@@ -78,14 +78,20 @@ impl Describer<'_, '_> {
         let event = call.collective.called;
         if !self.remarks.iter().any(|it| it.process == call.process && it.event == event) {
             self.remarks.push(Remark { process: call.process, event, text: format!("{text} {what}") });
-            // A window has all earlier calls at its first event.
-            if event == EventIndex(0) && call.is_stuck() {
-                self.standstills.push(Standstill {
-                    process: call.process,
-                    rank: call.rank(),
-                    when: When::TraceBegins,
-                });
-            }
+        }
+        // A window has all earlier calls at its first event.
+        if event == EventIndex(0) && call.is_stuck() {
+            self.show_thread(Standstill {
+                process: call.process,
+                rank: call.rank(),
+                when: When::TraceBegins,
+            });
+        }
+    }
+
+    fn show_thread(&mut self, standstill: Standstill) {
+        if !self.standstills.contains(&standstill) {
+            self.standstills.push(standstill);
         }
     }
 
@@ -173,7 +179,7 @@ impl Describer<'_, '_> {
             });
         }
         if member.left.is_none() {
-            self.standstills.push(Standstill { process, rank, when: When::JobEnds });
+            self.show_thread(Standstill { process, rank, when: When::JobEnds });
         }
         if skipped != waiter {
             format!("rank {rank} skips {}, so {waiting}", self.call(skipped))

@@ -1,10 +1,12 @@
 //! Starts a replay at a keyframe, so that a long trace need not be replayed from its beginning.
 
-use rewarp_schema::{EventIndex, HostAddr, Segment};
+use std::sync::Arc;
+
+use rewarp_schema::{EventIndex, HostAddr, Pid, Segment, Trace};
 
 use super::backing::SharedContents;
 use super::world::World;
-use super::{Machine, Moment};
+use super::{Machine, Moment, Options};
 use crate::Result;
 use crate::sys::affinity::Pin;
 
@@ -20,6 +22,20 @@ pub fn start_of(segment: &Segment) -> Moment {
 }
 
 impl Machine {
+    /// Starts at the last keyframe before `event` that has the process, or else at the process's first moment.
+    pub fn start_towards(trace: Arc<Trace>, process: Option<Pid>, event: EventIndex) -> Result<Machine> {
+        let mut early = trace.segments().iter().filter(|segment| segment.event < event);
+        if let Some(pid) = process
+            && let Some(segment) = early.rfind(|segment| segment.processes.contains(&pid))
+        {
+            let mut machine = Machine::new(trace.clone())?;
+            machine.pid = pid;
+            machine.jump(segment)?;
+            return Ok(machine);
+        }
+        Machine::start(trace, Options { process, ..Options::default() })
+    }
+
     pub fn begins_in_mid_run(&self) -> bool {
         self.trace.opening().is_some()
     }

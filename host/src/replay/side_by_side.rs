@@ -6,10 +6,15 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use rewarp_schema::Trace;
 use rewarp_schema::host::Effect;
+use rewarp_schema::{Segment, Trace};
 
-use crate::sys::procfs;
+use crate::sys::{cgroup, procfs};
+
+/// About what a replay needs beside the program's memory: translated code, and symbols.
+const REPLAY_BYTES: u64 = 512 << 20;
+/// So many keyframes are looked at to learn the size of the program, which may be small again at its end.
+const SAMPLED_KEYFRAMES: usize = 8;
 
 /// What some parts gave, in their order.
 pub struct Gathered<T, E> {
@@ -24,13 +29,13 @@ impl<T, E> Gathered<T, E> {
     }
 }
 
-/// Runs `work` on each of `parts`, with at most `most_replays` replays that `start` makes. A replay gets its parts in
+/// Runs `work` on each of `parts`, with at most `most_replays` replays that `start` makes for their first parts. A replay gets its parts in
 /// order, and none after an error.
 pub fn side_by_side<Replay, Part: Sync, T: Send, E: Send>(
     trace: &Trace,
     most_replays: usize,
     parts: &[Part],
-    start: impl Fn() -> Result<Replay, E> + Sync,
+    start: impl Fn(&Part) -> Result<Replay, E> + Sync,
     work: impl Fn(&mut Replay, &Part, &mut Vec<T>) -> Result<(), E> + Sync,
 ) -> Gathered<T, E> {
     let next = AtomicUsize::new(0);
@@ -43,7 +48,7 @@ pub fn side_by_side<Replay, Part: Sync, T: Send, E: Send>(
             let mut found = Vec::new();
             let end = match &mut replay {
                 Some(replay) => work(replay, part, &mut found),
-                None => start().and_then(|new| work(replay.insert(new), part, &mut found)),
+                None => start(part).and_then(|new| work(replay.insert(new), part, &mut found)),
             };
             if end.is_err() {
                 next.store(parts.len(), Relaxed);
@@ -76,15 +81,22 @@ pub fn side_by_side<Replay, Part: Sync, T: Send, E: Send>(
     Gathered { found, end: Ok(()) }
 }
 
-/// How many copies of the last keyframe's memory fit in half of the free memory.
+/// How many replays fit in half of the free memory.
 fn replays_that_fit(trace: &Trace) -> usize {
-    let mut bytes = 1u64;
-    for part in trace.segments().last().into_iter().flat_map(|last| trace.keyframe(last)) {
-        // The replay that needs a damaged keyframe reports it.
-        let Ok(mut part) = part else { return 1 };
+    let segments = trace.segments();
+    let sampled = segments.iter().rev().step_by(segments.len() / SAMPLED_KEYFRAMES + 1);
+    let largest = sampled.map(|segment| keyframe_bytes(trace, segment)).max().unwrap_or(0);
+    let free = procfs::available_memory().min(cgroup::memory_left());
+    (free / 2 / largest.saturating_add(REPLAY_BYTES)) as usize
+}
+
+fn keyframe_bytes(trace: &Trace, segment: &Segment) -> u64 {
+    let mut bytes = 0u64;
+    // The replay that needs a damaged keyframe reports it.
+    for mut part in trace.keyframe(segment).map_while(Result::ok) {
         for blob in part.effects.iter_mut().filter_map(Effect::blob_mut) {
             bytes = bytes.saturating_add(blob.len());
         }
     }
-    (procfs::available_memory() / 2 / bytes) as usize
+    bytes
 }

@@ -22,7 +22,7 @@ pub fn verify(trace: &Arc<Trace>) -> Result<()> {
     }
     let stretches: Vec<_> = bounds.array_windows().collect();
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    let start = || Machine::new(trace.clone());
+    let start = |_: &_| Machine::new(trace.clone());
     side_by_side(trace, cores, &stretches, start, |machine, &&[start, end], _: &mut Vec<()>| {
         machine.verify_stretch(start, end)
     })

@@ -8,6 +8,7 @@ pub mod abi;
 pub mod affinity;
 pub mod alarm;
 pub mod allocator;
+pub mod cgroup;
 pub mod cpu;
 pub mod descriptors;
 mod inject;

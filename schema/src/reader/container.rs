@@ -19,8 +19,9 @@ use crate::{Error, Outcome, limits};
 
 const CACHE_BYTES: usize = 64 << 20;
 const CACHE_FRAMES: usize = 256;
-/// Events and records are mostly read in order, and once. So their frames get only a part of the cache.
-const MESSAGE_CACHE_BYTES: usize = 20 << 20;
+/// Events and records are mostly read in order, and once. So few of their frames are kept: one for each replay
+/// that runs at once, and some to spare.
+const MESSAGE_FRAMES: usize = 24;
 
 pub(super) struct Container {
     file: File,
@@ -244,13 +245,14 @@ impl Container {
         drop(cache);
         let payload = Arc::new(self.load(frame)?);
         let mut cache = lock();
+        cache.retain(|&(offset, _)| offset != frame.offset);
         cache.truncate(CACHE_FRAMES - 1);
         let mut total = payload.length;
         let mut of_messages = 0;
         cache.retain(|(_, kept)| {
             if !kept.message_ends.is_empty() {
-                of_messages += kept.length;
-                if of_messages > MESSAGE_CACHE_BYTES {
+                of_messages += 1;
+                if of_messages > MESSAGE_FRAMES {
                     return false;
                 }
             }

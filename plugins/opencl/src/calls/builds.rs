@@ -99,7 +99,10 @@ impl Cx<'_, '_> {
                 self.state.modules.sources.insert(module, attached);
                 Ok(Ok((compiled.log, Some(Executable { module, signatures: compiled.signatures }))))
             }
-            Err(DeviceError::Code(error)) => Ok(Err(BuildError(CL_BUILD_PROGRAM_FAILURE, error.to_string()))),
+            Err(DeviceError::Code(error)) => {
+                attached.iter().for_each(|file| self.call.host.trace().detach(file));
+                Ok(Err(BuildError(CL_BUILD_PROGRAM_FAILURE, error.to_string())))
+            }
             Err(other) => Err(other.into()),
         }
     }

@@ -34,6 +34,7 @@ impl Cx<'_, '_> {
         if self.state.kernels.release(kernel)?
             && let Some(gone) = self.state.kernels.all.remove(&kernel)
             && self.state.programs.object(gone.value.program)?.references == 0
+            && !self.state.kernels.all.values().any(|other| other.value.program == gone.value.program)
         {
             self.unload_unused()?;
         }
