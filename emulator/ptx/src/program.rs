@@ -42,11 +42,15 @@ pub struct PtxProgram {
 }
 
 impl PtxProgram {
-    /// An instruction's opcode, with its modifiers.
+    /// An instruction's opcode, with its modifiers. Returns `None` if it has spaces, which only the decoder drops.
     fn opcode(&self, pc: Pc) -> Option<&str> {
         let Note { span, opcode, .. } = &self.notes[pc as usize];
         // The `ret` at a function's end may not be in the text.
-        if span.is_empty() { Some("ret") } else { self.text.get(opcode.clone()) }
+        if span.is_empty() {
+            Some("ret")
+        } else {
+            self.text.get(opcode.clone()).filter(|it| !it.contains(char::is_whitespace))
+        }
     }
 
     pub fn instruction_text(&self, pc: Pc) -> String {

@@ -10,7 +10,6 @@ use rewarp_schema::DeviceAddr;
 use rustc_hash::FxHashMap;
 
 const PAGE: u64 = PAGE_SIZE as u64;
-const CACHE_LINE: usize = 64;
 pub(crate) const MAPPED_PAGES: usize = 256;
 /// The top bits of the product of this and a page's number are its place in the table.
 pub(crate) const PAGE_HASH: u32 = 0x9e37_79b9;
@@ -100,11 +99,6 @@ impl Global {
             return None;
         }
         let bytes = &self.memory.page(address).ok()?[(start - page) as usize..(end - page) as usize];
-        // The processor does not know that the pages of a buffer follow each other, so it would not read ahead.
-        let before = self.table.get(slot_of(DeviceAddr(page.wrapping_sub(1))))?;
-        if before.len != 0 && before.read() == (page.wrapping_sub(PAGE)..page) {
-            std::hint::black_box(bytes.iter().step_by(CACHE_LINE).fold(0, |all, byte| all | byte));
-        }
         let least = (address.0 - start) as u32;
         let pointer = bytes.as_ptr().expose_provenance();
         let mapping = Mapping { start, bytes: pointer, len: bytes.len() as u32, least, most: least + len };

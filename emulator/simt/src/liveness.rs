@@ -125,7 +125,11 @@ impl Liveness {
         let starts: Vec<Pc> = (start..end)
             .filter(|&pc| sites[pc as usize].joins || (pc - start).is_multiple_of(MAX_PIECE))
             .collect();
-        if starts.len() * function.register_rows as usize > MAX_BITS {
+        let edges = sites[start as usize..end as usize].iter().map(|site| match &site.successors {
+            Successors::Listed(targets) => targets.len(),
+            _ => 0,
+        });
+        if (starts.len() + edges.sum::<usize>()) * function.register_rows as usize > MAX_BITS {
             return None;
         }
         let usages: Vec<Usage> = (start..end).map(|pc| program.usage(pc)).collect::<Option<_>>()?;

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
 
 use rewarp_api::disguise::{INSTRUCTION_BYTES, instruction_address};
 use rewarp_api::isa::{FaultKind, LaneId, Launch};
@@ -109,6 +110,8 @@ pub struct Code<Op> {
     pub functions: Vec<Function>,
     /// One for each function.
     pub(crate) livenesses: Vec<OnceLock<Option<Box<Liveness>>>>,
+    /// How much machine code has been made of it.
+    pub(crate) compiled_bytes: AtomicUsize,
 }
 
 impl<Op> Code<Op> {
@@ -259,11 +262,13 @@ pub enum Flow {
     Call,
     Return,
     Exit,
-    /// Arrives at a barrier for so many warps, or with 0 for all. `Context::targets` holds the lanes' votes.
+    /// Arrives at a barrier for so many warps, or with 0 for all.
     Barrier {
         id: u8,
         warps: u8,
         wait: bool,
+        /// `Context::targets` holds the lanes' votes. Otherwise all vote no.
+        votes: bool,
     },
     /// Waits for the other three warps of its group of four.
     GroupBarrier,

@@ -23,7 +23,7 @@ impl<Op> Code<Op> {
     /// Code that is only shown, and never run.
     pub fn unranked(base: CodeAddr, sites: Vec<Site<Op>>, functions: Vec<Function>) -> Self {
         let livenesses = functions.iter().map(|_| Default::default()).collect();
-        Code { base, sites, functions, livenesses }
+        Code { base, sites, functions, livenesses, compiled_bytes: Default::default() }
     }
 
     pub fn new(base: CodeAddr, sites: Vec<Site<Op>>, functions: Vec<Function>) -> Self {

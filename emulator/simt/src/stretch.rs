@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rewarp_api::isa::LaneId;
 
-use crate::fuse::{Looping, Mode, Region, Variant, Workspace};
+use crate::fuse::{Looping, Mode, NotRun, Region, Variant, Workspace};
 use crate::liveness::Liveness;
 use crate::{Context, Flow, Mask, Pc, Program, Row, Site};
 
@@ -96,7 +96,7 @@ impl Stretch<'_> {
                             outcome = Some(flow);
                             blank = None;
                         }
-                        Err(steps) => resume = context.step.0 + steps,
+                        Err(NotRun { steps }) => resume = context.step.0 + steps,
                     }
                 }
             }
@@ -162,13 +162,13 @@ impl Stretch<'_> {
         region: &Region,
         context: &mut Context<'_, W>,
         workspace: &mut Workspace<W>,
-    ) -> Result<Flow, u64> {
+    ) -> Result<Flow, NotRun> {
         let would_end = region.steps > self.end - context.step.0
             || self.lead.is_some_and(|lead| lead <= region.highest_rank)
             || region.has_jumps && context.step.0 + region.steps >= self.turn_end(context)
             || self.filter.may_interrupt(&region.pcs);
         if would_end {
-            return Err(region.steps);
+            return Err(NotRun { steps: region.steps });
         }
         let mut last_step = 0;
         if region.looping != Looping::Never {

@@ -13,6 +13,8 @@ use crate::registers::{
 };
 use crate::table::scalar::{Condition, Control};
 
+/// What `s_barrier` asks for.
+pub(super) const BARRIER: Flow = Flow::Barrier { id: 0, warps: 0, wait: true, votes: false };
 /// The clock cycles that one step counts as.
 const CYCLES_PER_STEP: u64 = 8;
 /// The message of `s_sendmsg` that interrupts the host.
@@ -76,7 +78,7 @@ impl Placed<'_> {
             Control::Nothing(_) | Control::Wait => Box::new(|_| Flow::Next),
             Control::Refused(_) => return Err("this instruction".into()),
             Control::End => Box::new(|_| Flow::Exit),
-            Control::Barrier => Box::new(|_| Flow::Barrier { id: 0, warps: 0, wait: true }),
+            Control::Barrier => Box::new(|_| BARRIER),
             Control::Sleep => step(|context| context.poll(true)),
             Control::Clock => step(move |context| {
                 context.depend_on_order();

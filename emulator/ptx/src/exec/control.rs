@@ -278,10 +278,12 @@ pub fn barrier(d: &mut Decoder<'_, '_>) -> Decoded {
         vote = Some(d.predicate(d.count() - 1)?);
     }
     d.successors = Successors::Barrier;
+    let votes = vote.is_some();
     let arrival = move |id: u32, threads: u32| Flow::Barrier {
         id: id as u8,
         warps: threads.div_ceil(LANES as u32).min(255) as u8,
         wait,
+        votes,
     };
     if let (Source::Constant(id), Source::Constant(threads), None) = (&id, &threads, &vote) {
         return d.only_flows(arrival(id[0][0], threads[0][0]));

@@ -149,6 +149,9 @@ pub fn mad(d: &mut Decoder<'_, '_>) -> Decoded {
         let mode = d.one_of(&["lo", "hi", "wide"]).unwrap_or("lo");
         let shift = if mode == "hi" { ty.bits().min(64) } else { 0 };
         if d.name == "madc" || d.modifiers.contains(&"cc") {
+            if mode == "wide" {
+                return Err("a wide product has no carry".into());
+            }
             return carry::multiply_add(d, ty, mode == "hi");
         }
         match (mode, ty) {

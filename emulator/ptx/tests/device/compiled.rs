@@ -1,5 +1,7 @@
 //! Compiled code against the interpreter, on random kernels.
 
+use std::num::NonZero;
+
 use rewarp_api::isa::{Launch, Stop};
 use rewarp_schema::Dim3;
 
@@ -68,6 +70,7 @@ const GRAMMAR: Grammar = Grammar {
         "<tile> 8, %b; <guard> st.shared.v2.u32 [%a], {<r>, <r>}; ld.shared.u64 <d>, [%a+<0|8>];",
         "<tile> 4, %b; cvt.u64.u32 %at, %a; cvta.shared.u64 %at, %at; st.u32 [%at], <r>; ld.shared.u32 <r>, [%a+4];",
         "bar.sync 0;",
+        "{ .param .b32 given; .param .b32 got; st.param.b32 [given], <r>; call (got), mix, (given); ld.param.b32 <r>, [got]; }",
         "@<|!><p> bra short<id>; xor.b32 <r>, <x>, <x>; setp.lt.s32 <p>, <x>, <x>; short<id>:",
         "and.b32 %a, <r>, <7|63>; tight<id>: mad.lo.s32 <r>, <x>, 3, %a; sub.s32 %a, %a, 1; setp.gt.s32 %q, %a, 0;
             @%q bra tight<id>;",
@@ -89,6 +92,11 @@ const EVENTS: [&str; 5] = [
     "mad.wide.u32 %at, %global, 4, %table; st.global.u32 [%at+1028000], %r7;",
 ];
 
+const FUNCTION: &str =
+    ".func (.param .b32 result) mix(.param .b32 value) { .reg .b32 %x, %y; .local .align 4 .b8 own[8];
+    ld.param.b32 %x, [value]; st.local.u32 [own+4], %x; shr.u32 %y, %x, 3; mad.lo.s32 %y, %y, 77, %x;
+    ld.local.u32 %x, [own+4]; xor.b32 %x, %x, %y; st.param.b32 [result], %x; ret; }";
+
 fn kernel(dice: &mut Dice) -> String {
     let lengths = [dice.pick(&[2, 5, 20]), dice.pick(&[1, 3, 20])];
     let [first, second] = lengths.map(|statements| GRAMMAR.body(dice, statements, 0));
@@ -108,7 +116,7 @@ fn kernel(dice: &mut Dice) -> String {
         0,
     );
     format!(
-        ".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry run(.param .u64 out) {{
+        ".version 8.0\n.target sm_80\n.address_size 64\n{FUNCTION}\n.visible .entry run(.param .u64 out) {{
         .reg .pred %p<3>, %q; .reg .b16 %h<2>; .reg .b32 %r<8>, %n<2>, %a, %b, %thread, %block, %global;
         .reg .b64 %d<4>, %at, %table, %rest; .shared .align 16 .b8 tile[1024];
         ld.param.u64 %table, [out]; add.u64 %rest, %table, 131072;
@@ -136,6 +144,7 @@ fn compiled_kernels_do_what_single_steps_do() {
             grid: Dim3 { x: 50, y: 2, z: 1 },
             block: Dim3 { x, y, z: 1 },
             dynamic_shared_bytes: 0,
+            shuffle: if dice.below(8) == 0 { NonZero::new(seed) } else { None },
             ..launch("run", 1, 1)
         };
         let stop = compare(|| loaded.begin(&launch), &registers, &format!("seed {seed}:\n{text}"));

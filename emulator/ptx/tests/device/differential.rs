@@ -1,5 +1,7 @@
 //! Makes random kernels, and compares compiled runs of them with the interpreter. Both instruction sets use this.
 
+use std::collections::BTreeSet;
+
 use rewarp_api::isa::{Execution, Goal, Issue, LaneId, Stop};
 use rewarp_schema::Step;
 
@@ -28,6 +30,7 @@ pub const EDGES: [u32; 16] = [
 const TABLE_WORDS: usize = 1 << 14;
 /// Runs are compared at every multiple of this. It is some blocks of a short kernel, and part of one of a long kernel.
 const STRETCH: u64 = 4999;
+const MAX_HITS: usize = 100;
 
 /// SplitMix64.
 pub struct Dice(pub u64);
@@ -123,13 +126,15 @@ fn sight(execution: &dyn Execution, stop: Stop, names: &[String]) -> Sight {
     Sight { stop, step: execution.step(), issue, registers }
 }
 
-/// Runs a launch one step at a time, which nothing compiled can do. Then runs it in longer stretches and whole, often
+/// Runs a launch one step at a time, which nothing compiled can do. Then runs it in longer stretches, to a breakpoint and whole, often
 /// enough for its code to be compiled again after wrong guesses. Returns how it stops.
 pub fn compare(begin: impl Fn() -> Box<dyn Execution>, registers: &[String], what: &str) -> Stop {
     let until = |step: u64| Goal { until: Some(Step(step)), ..Goal::default() };
     let mut stepped = begin();
     let mut sights = Vec::new();
+    let mut issues = Vec::new();
     let stop = loop {
+        issues.extend(stepped.next_issue().filter(|it| it.lanes != 0).map(|it| (stepped.step(), it.pc)));
         let stop = stepped.run(&until(stepped.step().0 + 1));
         if stop != Stop::Reached {
             break stop;
@@ -140,12 +145,25 @@ pub fn compare(begin: impl Fn() -> Box<dyn Execution>, registers: &[String], wha
     };
     let end = sight(&*stepped, stop, registers);
     let memory = output(&*stepped);
+    let breakpoint = issues[issues.len() / 2].1;
     for round in 0..6 {
         let mut execution = begin();
+        if round == 4 {
+            let goal = Goal { breakpoints: Some(&BTreeSet::from([breakpoint])), ..Goal::default() };
+            for &(step, _) in issues[1..].iter().filter(|it| it.1 == breakpoint).take(MAX_HITS) {
+                assert_eq!((execution.run(&goal), execution.step()), (Stop::Reached, step), "{what}");
+            }
+        }
         let stops = if round % 2 == 1 { &sights[..] } else { &[] };
+        let mut forks = Vec::new();
         for expected in stops {
             let stop = execution.run(&until(expected.step.0));
             assert_eq!(sight(&*execution, stop, registers), *expected, "round {round} of {what}");
+            forks.push(execution.fork());
+        }
+        // What the launch has done since must not show in a fork.
+        if round == 5 && !forks.is_empty() {
+            execution = forks.swap_remove(forks.len() / 2);
         }
         let stop = execution.run(&Goal::default());
         assert_eq!(sight(&*execution, stop, registers), end, "round {round} of {what}");

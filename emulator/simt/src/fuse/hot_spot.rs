@@ -18,11 +18,20 @@ const RUNS_TO_JUDGE: u16 = 512;
 const VERSIONS: usize = 12;
 const VARIANTS: usize = 7;
 const MAX_STEPS: u64 = 400;
+/// No more is compiled of a program that has so much machine code. This bounds the time too, so a refusal counts as code.
+const MAX_BYTES: usize = 64 << 20;
+const REFUSAL_BYTES: usize = 1 << 20;
+const HOST_PAGE: usize = 4096;
 
 /// How often an instruction is interpreted before it is compiled. With `u16::MAX`, none is.
 static WARM_UP: LazyLock<u16> = LazyLock::new(|| {
     std::env::var("REWARP_WARM_UP").ok().and_then(|visits| visits.parse().ok()).unwrap_or(USUAL_WARM_UP)
 });
+
+/// Whether anything is ever compiled.
+pub(crate) fn is_enabled() -> bool {
+    *WARM_UP != u16::MAX && has_vector_units()
+}
 
 /// One of the regions that may begin at an instruction.
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +48,7 @@ impl Variant {
 
     #[inline(always)]
     fn index(self) -> usize {
-        2 * self.mode as usize + usize::from(self.is_full) + usize::from(self.is_entry)
+        if self.is_entry { VARIANTS - 1 } else { 2 * self.mode as usize + usize::from(self.is_full) }
     }
 }
 
@@ -124,8 +133,7 @@ impl HotSpot {
         room: u64,
     ) -> Option<&Region> {
         let visits = self.visits.load(Relaxed);
-        let needed = *WARM_UP;
-        if visits < needed {
+        if visits < *WARM_UP {
             self.visits.store(visits + 1, Relaxed);
             return None;
         }
@@ -134,16 +142,12 @@ impl HotSpot {
         let version = self.variants.get().map_or(0, |all| all[variant.index()].current.load(Relaxed));
         let limits =
             Limits { max_steps, may_guess: usize::from(version) + 1 < VERSIONS, may_interpret: true };
-        let may_compile = usize::from(version) < VERSIONS && needed != u16::MAX && has_vector_units();
+        let may_compile = usize::from(version) < VERSIONS && is_enabled();
         let region = if may_compile { compile(program, pc, variant, limits) } else { None };
         let Some(region) = region else {
             self.interpreted.fetch_or(1 << variant.index(), Relaxed);
             return None;
         };
-        // The rest of the region has been visited as often, and need not begin regions of its own.
-        for own in region.pcs.iter().cloned().flatten() {
-            program.code().sites[own as usize].hot_spot.visits.store(0, Relaxed);
-        }
         let versions = &self.variants.get_or_init(Box::default)[variant.index()];
         Some(versions.regions[usize::from(version)].get_or_init(|| Box::new(Region { version, ..region })))
     }
@@ -163,18 +167,28 @@ fn compile<P: Program<W>, const W: usize>(
     variant: Variant,
     limits: Limits,
 ) -> Option<Region> {
+    let code = program.code();
+    if code.compiled_bytes.load(Relaxed) >= MAX_BYTES {
+        return None;
+    }
     let mut outline = Outline::new(program, start, variant, limits)?;
     if outline.is_mostly_interpreted() {
         outline = Outline::new(program, start, variant, Limits { may_interpret: false, ..limits })?;
+    }
+    // The rest of the region has been visited as often, and need not begin regions of its own.
+    for step in &outline.steps {
+        code.sites[step.pc as usize].hot_spot.visits.store(0, Relaxed);
     }
     let steps = outline.steps.len();
     match emit::region(outline, W as u32) {
         Ok(region) => {
             tracing::trace!(start, steps, ?variant, "a region is compiled");
+            code.compiled_bytes.fetch_add(region.code.len().next_multiple_of(HOST_PAGE), Relaxed);
             Some(region)
         }
         Err(error) => {
             tracing::debug!(start, steps, error = error.0, "this region stays interpreted");
+            code.compiled_bytes.fetch_add(REFUSAL_BYTES, Relaxed);
             None
         }
     }

@@ -26,8 +26,8 @@ mod stages;
 mod transfers;
 
 pub use formula::{Address, Formula, Operation, Space, TRUE, Wide, Word};
-pub(crate) use hot_spot::{HotSpot, Variant};
-pub(crate) use run::{Looping, Region, SHARED_SLACK, Workspace};
+pub(crate) use hot_spot::{HotSpot, Variant, is_enabled};
+pub(crate) use run::{Looping, NotRun, Region, Workspace};
 
 /// How much of a warp's work must be there to see after a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering;
 
-use super::formula::{Control, Node, Setting};
+use super::formula::{Control, Setting};
 use super::{Formula, Looping, Mode, Operation, TRUE, Variant, Word};
 use crate::{Flow, Pc, Program, Wave};
 
@@ -13,6 +13,9 @@ use crate::{Flow, Pc, Program, Wave};
 /// may not, but a branch forward is guessed to be taken. With this much doubt, a region ends before the instruction,
 /// or with it if it is a branch.
 pub(super) const FULL_DOUBT: u8 = 2;
+/// An instruction that a region has interpreted costs more than usual, which it takes so many steps to make up for.
+const STEPS_FOR_INTERPRETED: usize = 3;
+const MAX_STEPS_OWED: usize = 16;
 /// A doubted branch round at most so many instructions stays in its region. They are computed whether or not it jumps.
 const MAX_SKIPPED: usize = 8;
 
@@ -83,8 +86,7 @@ impl Outline {
     }
 
     pub fn is_mostly_interpreted(&self) -> bool {
-        let interpreted = self.formula.nodes.iter().filter(|node| matches!(node, Node::Interpret(_)));
-        3 * interpreted.count() > self.steps.len()
+        STEPS_FOR_INTERPRETED * self.formula.interpreted > self.steps.len()
     }
 
     /// Adds the instruction at `pc` if it can, and returns the one to try next.
@@ -95,7 +97,10 @@ impl Outline {
         // Other paths of the warp may wait at a join, or be needed at a meeting.
         let is_alone = self.variant.mode != Mode::Observed && (self.variant.is_full || P::WAVE.is_some());
         let needs_others = site.meets || site.joins && pc != start;
+        let is_hopeless =
+            STEPS_FOR_INTERPRETED * self.formula.interpreted > self.steps.len() + MAX_STEPS_OWED;
         if self.steps.len() as u64 == limits.max_steps
+            || is_hopeless
             || needs_others && !is_alone
             || !code.function_at(start).code.contains(&pc)
             || self.steps.iter().any(|step| step.pc == pc)

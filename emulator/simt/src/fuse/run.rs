@@ -16,9 +16,6 @@ use super::services::{Service, StoreSite};
 use crate::coordinate::thread_indices;
 use crate::{Context, Flow, Mask, Pc, Program, Row, with_vector_units};
 
-/// Compiled code may read this far beyond the end of shared memory, so the block's vector must have room for it.
-pub(crate) const SHARED_SLACK: usize = 32;
-
 pub(crate) struct Region {
     pub(super) code: Mmap,
     pub(super) variant: Variant,
@@ -49,6 +46,12 @@ pub(crate) struct Region {
     pub(super) services: Vec<Service>,
     pub(super) exits: Vec<Exit>,
     pub(super) stores: Vec<StoreSite>,
+}
+
+/// A region has changed nothing.
+pub(crate) struct NotRun {
+    /// How many steps to interpret before a region is tried again.
+    pub steps: u64,
 }
 
 /// Whether a region may be run again at once.
@@ -198,8 +201,7 @@ unsafe extern "sysv64" fn serve<P: Program<W>, const W: usize>(
 }
 
 impl Region {
-    /// Executes the region and counts its steps. It returns as its last instruction would. An error says that nothing
-    /// has changed, and how many steps to interpret before trying a region again.
+    /// Executes the region and counts its steps. It returns as its last instruction would.
     ///
     /// A loop goes round again while that ends by `last_step`. Lanes that have left it then count as not having jumped.
     #[inline(always)]
@@ -209,9 +211,9 @@ impl Region {
         context: &mut Context<'_, W>,
         workspace: &mut Workspace<W>,
         last_step: u64,
-    ) -> Result<Flow, u64> {
+    ) -> Result<Flow, NotRun> {
         if context.registers.len() < self.rows || context.launch.arguments.len() < self.argument_bytes {
-            return Err(self.steps);
+            return Err(NotRun { steps: self.steps });
         }
         if workspace.scratch.len() < self.scratch_rows {
             workspace.scratch.resize(self.scratch_rows, Row::ZERO);
@@ -229,7 +231,8 @@ impl Region {
             if let Some(exit) = call.enter(lanes).checked_sub(1) {
                 let steps = self.give_up(program, &self.exits[exit as usize]);
                 call.context.lanes = all_lanes;
-                break outcome.ok_or(steps)?;
+                let Some(flow) = outcome else { return Err(NotRun { steps }) };
+                break flow;
             }
             call.context.step.0 += self.steps - self.skipped.map_or(0, |it| call.workspace.scalar(it));
             if !self.stores.is_empty()
@@ -309,7 +312,8 @@ impl<P: Program<W>, const W: usize> Call<'_, '_, P, W> {
         let call: *mut Self = self;
         // SAFETY: the code is such a function for rows of this width, and was made only because the processor can run
         // it. It reaches the rows, the scratch rows and the arguments that `Region::run` has checked, its constants,
-        // and what `emit/loads.rs` checks or a service gives it. Services change neither memory nor any row's address.
+        // what `emit/loads.rs` checks or a service gives it, and the shared memory that `load_near` has guards for.
+        // Services change neither memory nor any row's address.
         unsafe {
             let environment = &raw mut (*call).workspace.environment;
             (*environment).call = call.expose_provenance();

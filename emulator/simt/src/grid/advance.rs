@@ -10,7 +10,7 @@ use rewarp_schema::device::Schedule;
 use super::unshared;
 use crate::block::Block;
 use crate::cluster::Peers;
-use crate::fuse::{Mode, SHARED_SLACK};
+use crate::fuse::Mode;
 use crate::program::Failure;
 use crate::stretch::{Filter, Stretch};
 use crate::vector::with_vector_units;
@@ -53,7 +53,6 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         let (running, after) = rest.split_at_mut(1);
         let block = unshared(&mut running[0]);
         block.opened.clear();
-        block.shared.reserve(SHARED_SLACK);
         let warp = &mut block.warps[block.current];
         warp.passed.clear();
         let lead = if warp.paths.len() > 1 { Some(warp.lead(sites)) } else { None };
@@ -212,12 +211,13 @@ fn follow<P: Program<W>, const W: usize>(
         Flow::Call => partition(*targets, lanes).for_each(|(to, lanes)| warp.call(program, pc, to, lanes)),
         Flow::Return if warp.paths[0].frame.depth > 0 => warp.return_from(program, pc, lanes),
         Flow::Return | Flow::Exit => block.exit(program, lanes),
-        Flow::Barrier { id, warps, wait } => {
+        Flow::Barrier { id, warps, wait, votes } => {
             let id = id % NAMED_BARRIERS as u8;
             if wait {
                 warp.split(lanes).state = State::Barrier(id);
             }
-            block.arrive(program, id.into(), warps, lanes, targets.nonzero() & lanes);
+            let yes = if votes { targets.nonzero() & lanes } else { 0 };
+            block.arrive(program, id.into(), warps, lanes, yes);
         }
         Flow::GroupBarrier => {
             let group = block.current / GROUP_WARPS;

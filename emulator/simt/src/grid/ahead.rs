@@ -36,13 +36,13 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
             stop = stop.min(self.next_try);
         }
         let is_worth_it = stop > self.step && (warps >= LEAST_WARPS || self.step >= LEAST_STEPS);
-        if !is_worth_it || self.step < self.next_ahead {
+        if !is_worth_it || self.step < self.next_ahead || !self.may_be_lossy() {
             return false;
         }
         let mut ahead = self.part(next_block..self.end);
         let deadline = until.min(self.step + MOST_STEPS);
         let must_stop = |_: &Self| interrupt.is_some_and(|flag| flag.load(Ordering::Relaxed));
-        if !ahead.is_lossy || ahead.run_blocks(stop, deadline, must_stop).is_none() {
+        if ahead.run_blocks(stop, deadline, must_stop).is_none() {
             self.next_ahead = self.step + BACKOFF_FACTOR * (ahead.step - self.step).max(LEAST_STEPS);
             return false;
         }

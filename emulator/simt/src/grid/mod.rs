@@ -19,7 +19,7 @@ use triomphe::Arc as Shared;
 use crate::block::Block;
 use crate::cluster::{self, Clusters};
 use crate::context::Effects;
-use crate::fuse::Workspace;
+use crate::fuse::{self, Workspace};
 use crate::shuffle::Shuffle;
 use crate::watch::Leap;
 use crate::{Frame, Global, Program, Stacks, first};
@@ -164,9 +164,13 @@ impl<P: Program<W>, const W: usize> Grid<P, W> {
         self.next_block(Some(storage));
     }
 
+    fn may_be_lossy(&self) -> bool {
+        fuse::is_enabled() && self.program.code().liveness(&*self.program, self.kernel).is_some()
+    }
+
     /// A copy that runs only these blocks, and must not be stopped within one.
     pub(crate) fn part(&self, blocks: Range<u64>) -> Self {
-        let is_lossy = self.program.code().liveness(&*self.program, self.kernel).is_some();
+        let is_lossy = self.may_be_lossy();
         let mut part = Grid { end: blocks.end, is_lossy, ..self.clone() };
         part.restart_at(blocks.start);
         part

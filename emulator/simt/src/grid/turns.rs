@@ -3,6 +3,9 @@
 //! Blocks start in index order. A block's warps take turns, each until it waits or ends. Only at a
 //! jump can a path, a warp or a block lose its turn, and only once it has used up its share.
 //! A shuffled launch draws its order and its turns from a seed. Where a run is stopped has no effect on any of this.
+//!
+//! Three shortcuts apply these rules to their own simple cases, so a new rule must reach them too:
+//! `Block::pass_turn_at_barrier`, `Grid::sweep`, and the loops of `Region::run`.
 
 use rewarp_schema::device::Schedule;
 

@@ -11,6 +11,7 @@ mod vector;
 use rewarp_simt::Operation::Or;
 use rewarp_simt::{Flow, Formula, TRUE, Wide, Word};
 
+use super::control::BARRIER;
 use super::{Placed, host};
 use crate::decode::Operand;
 use crate::registers::{EXEC, SCC, VCC, constant};
@@ -28,7 +29,7 @@ impl Placed<'_> {
             Action::Control(Control::Nothing(_) | Control::Wait) if self.has_valid_operands() => Some(()),
             Action::Control(Control::Message) if self.releases_registers() => Some(()),
             Action::Control(Control::End) => f.end(Flow::Exit),
-            Action::Control(Control::Barrier) => f.end(Flow::Barrier { id: 0, warps: 0, wait: true }),
+            Action::Control(Control::Barrier) => f.end(BARRIER),
             Action::Control(Control::Branch(condition)) => self.describe_branch(f, *condition),
             Action::Scalar(_) => self.describe_scalar(f),
             Action::ScalarLoad(words) => self.describe_scalar_load(f, (*words).into()),

@@ -106,3 +106,24 @@ impl Placed<'_> {
         })
     }
 }
+
+#[test]
+fn every_scalar_instruction_that_needs_scc_or_its_result_is_named() {
+    use crate::table::{Architecture, Family, Table};
+    let tables = [Architecture::Gfx942, Architecture::Gfx1100].map(Table::of);
+    for family in [Family::Sop1, Family::Sop2, Family::Sopc, Family::Sopk] {
+        for spec in
+            tables.iter().flat_map(|table| (0..256).filter_map(move |opcode| table.get(family, opcode)))
+        {
+            let Action::Scalar(scalar) = spec.action else { continue };
+            let outcome = |scc, d| {
+                let out = (scalar.compute)(In { a: 5, b: 3, d, exec: 9, scc });
+                (out.value, out.scc, out.exec)
+            };
+            let is_named = |names: &[&str]| names.iter().any(|start| spec.name.starts_with(start));
+            assert!(outcome(false, 0) == outcome(true, 0) || is_named(&READ_SCC), "{}", spec.name);
+            let ignores_result = [false, true].iter().all(|&scc| outcome(scc, 0) == outcome(scc, 0xf0f0));
+            assert!(ignores_result || is_named(&READ_RESULT), "{}", spec.name);
+        }
+    }
+}

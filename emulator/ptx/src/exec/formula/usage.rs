@@ -29,7 +29,7 @@ pub(super) fn rows_written(opcode: &str, note: &Note, register: Register) -> Ran
     let is_whole = || {
         let mut words = opcode.split('.');
         let name = words.next().unwrap_or_default();
-        let widens = words.clone().any(|it| it == "wide") && name != "madc" && !opcode.contains(".cc");
+        let widens = words.clone().any(|it| it == "wide");
         let bits = words.find_map(Type::named).map_or(0, Type::bits) << u32::from(widens);
         let splits = name == "mov" && note.writes.len() > 1;
         name == "ld" || bits == 64 && !splits && is_among(FULL_WIDTH, name)

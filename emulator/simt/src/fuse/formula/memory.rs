@@ -208,9 +208,10 @@ impl Formula {
         let any_is_odd = self.any(is_odd);
         let are_near = self.guard(any_is_odd, 0)?;
 
-        let highest = self.node(Node::Highest(places));
+        // All eight words are read, whichever of them the lanes want.
+        let highest = self.node(Node::Highest(leader));
         let highest = self.apply_constant(Least, highest, i32::MAX as u32);
-        let end = self.apply_constant(Add, highest, offset as u32 + size);
+        let end = self.apply_constant(Add, highest, offset as u32 + 8 * size);
         let shared_bytes = self.node(Node::Given(offset_of!(Environment, shared_bytes)));
         let are_inside = self.node(Node::AtMost([end, shared_bytes]));
         self.pending.checks.extend([are_near, are_inside]);

@@ -93,6 +93,8 @@ pub struct Formula {
     /// For each guard and load, the instructions that have asked for it.
     pub(super) origins: FxHashMap<Word, Vec<Pc>>,
     pub(super) argument_bytes: u32,
+    /// How many instructions it leaves to the interpreter.
+    pub(super) interpreted: usize,
     pub(super) pending: Pending,
     pc: Pc,
     /// Whether the present instruction may be described by guesses that guards check.
@@ -119,6 +121,7 @@ impl Formula {
             checks: Vec::new(),
             origins: FxHashMap::default(),
             argument_bytes: 0,
+            interpreted: 0,
             pending: Pending::default(),
             pc: 0,
             may_guess: false,
@@ -277,6 +280,7 @@ impl Formula {
         if !self.setting.may_interpret {
             return None;
         }
+        self.interpreted += 1;
         let lanes = self.active_bits();
         let call = Interpreted { pc: self.pc, inputs, results: results.clone(), lanes };
         let call = self.node(Node::Interpret(call));

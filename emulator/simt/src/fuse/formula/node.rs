@@ -148,7 +148,8 @@ pub(in crate::fuse) enum Node {
         offset: u32,
         guards: [Word; 2],
     },
-    /// The first lane's word in all lanes, and that of the first of each eight.
+    /// The first lane's word in all lanes, and that of the first of each eight. Both are read from the vector's home. A
+    /// register's row will do for that only because the former serves a load, and so never falls in the last loop.
     Leader(Word),
     LeaderOfEight(Word),
     /// This result of an interpreted instruction.

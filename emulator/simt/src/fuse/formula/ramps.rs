@@ -182,7 +182,14 @@ impl Formula {
     fn compare_ramps(&mut self, operation: Operation, a: Line, b: Line) -> Option<Word> {
         let a_first = self.without_overflow(a, operation == GreaterSigned)?;
         let b_first = self.without_overflow(b, operation == GreaterSigned)?;
-        let first = self.apply(operation, a_first, b_first);
+        let mut first = self.apply(operation, a_first, b_first);
+        // The comparison may have been decided without its operands, and then still needs their guards.
+        for operand in [a_first, b_first] {
+            if let Node::Provided { guard, .. } = self.nodes[operand.0] {
+                first = self.node(Node::Provided { value: first, guard });
+            }
+        }
+        self.masks[first.0] = true;
         if a.stride == b.stride {
             return Some(first);
         }
