@@ -2,13 +2,15 @@
 //!
 //! PyTorch computes both sides of a `where`, and its own gradients divide by zero and then mask the result. So a NaN's
 //! *trail* is followed: all that its launch wrote, and all that later operations write after reading from the trail.
-//! The NaN is no finding if every part of the trail ends in a kernel that selects, and whose result holds no NaN.
+//! The NaN is no finding if every part of the trail ends in a kernel that selects, that reads the NaN itself, and
+//! whose result holds no NaN.
 
 use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use rewarp_analysis::{DeviceLog, Element, LaunchRecord};
+use rewarp_api::DeviceMemory;
 use rewarp_api::check::Ranges;
 use rewarp_schema::DeviceAddr;
 use rewarp_symbols::selected_type;
@@ -47,14 +49,15 @@ impl Trail {
     /// A result that is lost before anything has read it was a final one.
     fn overwrite(&mut self, bytes: Range<u64>) {
         self.has_escaped |= self.unread.within(bytes.clone()).next().is_some();
+        self.unread.remove(bytes.clone());
         self.bytes.remove(bytes);
     }
 
-    fn follow(&mut self, read: &Ranges, written: &Ranges, masks: &mut impl FnMut() -> bool) {
-        let is_reader = self.bytes.first_common(read).is_some();
+    fn follow(&mut self, read: &Ranges, written: &Ranges, masks: impl Fn(&Ranges) -> bool) {
+        let taken: Ranges = read.iter().flat_map(|bytes| self.bytes.within(bytes)).collect();
         read.iter().for_each(|bytes| self.unread.remove(bytes));
         written.iter().for_each(|bytes| self.overwrite(bytes));
-        if is_reader && !masks() {
+        if !taken.is_empty() && !masks(&taken) {
             self.readers += 1;
             // What writes no device memory is a copy to the host.
             self.has_escaped |= written.is_empty() || self.readers > MOST_READERS;
@@ -89,11 +92,10 @@ impl<'a> Masking<'a> {
         }
         let read = bytes_of(uses, false);
         let written = bytes_of(uses, true);
-        let mut answer = None;
-        let mut masks =
-            || *answer.get_or_insert_with(|| launch.is_some_and(|it| masks(self.log, it, &written)));
+        let log = self.log;
+        let masks = |taken: &Ranges| launch.is_some_and(|it| masks(log, it, taken, &written));
         for trail in self.trails.iter_mut().filter(|trail| !trail.has_escaped) {
-            trail.follow(&read, &written, &mut masks);
+            trail.follow(&read, &written, masks);
         }
     }
 
@@ -110,12 +112,18 @@ impl<'a> Masking<'a> {
     /// Takes out the drafts that are now known to be findings. At the run's end, all are decided.
     pub fn take_findings(&mut self, is_at_end: bool) -> Vec<Draft> {
         let mut findings = Vec::new();
-        while let Some(trail) = self.trails.pop_front() {
+        let mut surplus = self.trails.len().saturating_sub(MOST_TRAILS);
+        // Findings keep their order, so they wait behind a NaN that is neither masked nor known to have escaped.
+        let mut must_wait = false;
+        for trail in std::mem::take(&mut self.trails) {
             let is_masked_so_far = !trail.has_escaped && trail.unread.is_empty();
             let is_open = !trail.has_escaped && !trail.bytes.is_empty();
-            if is_open && !is_at_end && self.trails.len() < MOST_TRAILS {
-                self.trails.push_front(trail);
-                break;
+            let is_due = is_at_end || surplus > 0;
+            surplus = surplus.saturating_sub(1);
+            if !is_due && (is_open || must_wait) {
+                must_wait |= !is_masked_so_far;
+                self.trails.push_back(trail);
+                continue;
             }
             if is_masked_so_far {
                 tracing::debug!(launch = ?trail.draft.launch, "a NaN is masked, and goes nowhere else");
@@ -127,14 +135,19 @@ impl<'a> Masking<'a> {
     }
 }
 
-/// Whether the launch selects among floats, and has written no NaN.
-fn masks(log: &DeviceLog, launch: &LaunchRecord, written: &Ranges) -> bool {
+/// Whether the launch selects among floats, finds a NaN in the bytes that it has `taken` from a trail, and writes none.
+fn masks(log: &DeviceLog, launch: &LaunchRecord, taken: &Ranges, written: &Ranges) -> bool {
     let Some(element) = selected_type(&launch.name).and_then(Element::of) else { return false };
-    let Ok(memory) = log.memory_after(launch.index) else { return false };
-    written.iter().all(|range| {
+    let (Ok(before), Ok(after)) = (log.memory_before(launch.index), log.memory_after(launch.index)) else {
+        return false;
+    };
+    holds_nan(&before, taken, element) && !holds_nan(&after, written, element)
+}
+
+fn holds_nan(memory: &DeviceMemory, ranges: &Ranges, element: Element) -> bool {
+    ranges.iter().any(|range| {
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        let is_number = |bytes: &[u8]| element.float(bytes).is_some_and(|value| !value.is_nan());
-        memory.read(DeviceAddr(range.start), &mut bytes).is_ok()
-            && bytes.chunks(element.bytes()).all(is_number)
+        memory.read_allocated(DeviceAddr(range.start), &mut bytes);
+        bytes.chunks_exact(element.bytes()).any(|bytes| element.float(bytes).is_some_and(f64::is_nan))
     })
 }

@@ -144,12 +144,18 @@ impl<'a, 's> Resolver<'a, 's> {
         let identity = self.identity_of(&draft, &notes, &sites);
         let launch = draft.launch.and_then(|index| self.log.launch(index).ok());
         let kernel = launch.map(|launch| launch.name.to_string());
+        let earlier = launch.map_or(&[][..], |launch| {
+            let all = self.log.launches();
+            &all[..all.partition_point(|other| other.index < launch.index)]
+        });
+        let earlier_kernels = Vec::from_iter(earlier.iter().rev().take(2).map(|launch| &*launch.name));
         let candidate = Candidate {
             kind: draft.kind,
             circumstances: &draft.circumstances,
             notes: &notes,
             sites: &sites,
             kernel: kernel.as_deref(),
+            earlier_kernels: &earlier_kernels,
         };
         let hidden = self.tally.hide(&candidate, &identity);
         let has_lines = !sites.is_empty();

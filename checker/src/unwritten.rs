@@ -24,13 +24,13 @@ const AROUND: u64 = 512;
 /// Bytes that no copy or fill has written since their allocation. Only a launch can have written them.
 struct NeverCopied {
     bytes: Ranges,
-    /// The index of the earliest record that left some of them unwritten.
-    since: usize,
+    /// Each run of them, with the index of the record that left it unwritten.
+    since: Vec<(usize, Range<u64>)>,
 }
 
 /// Looks back from `launch`, until it knows of each byte of `open` whether it is new or has been written.
 fn never_copied(log: &DeviceLog, launch: &LaunchRecord, mut open: Ranges) -> NeverCopied {
-    let mut found = NeverCopied { bytes: Ranges::default(), since: launch.record };
+    let mut found = NeverCopied { bytes: Ranges::default(), since: Vec::new() };
     for (index, record) in log.records().range(0..launch.record).enumerate().rev() {
         let changes = match &record.action {
             Action::Ran(Operation { work: Work::Copy { to, .. } | Work::Fill(to), .. }) if !to.on_host => {
@@ -41,8 +41,8 @@ fn never_copied(log: &DeviceLog, launch: &LaunchRecord, mut open: Ranges) -> Nev
         for change in changes {
             if !change.is_written {
                 for part in open.within(change.bytes.clone()) {
-                    found.bytes.insert(part);
-                    found.since = index;
+                    found.bytes.insert(part.clone());
+                    found.since.push((index, part));
                 }
             }
             open.remove(change.bytes);
@@ -60,16 +60,22 @@ pub fn unwritten(log: &DeviceLog, index: LaunchIndex) -> Result<Vec<Range<Device
     let Ok(Checked { inherited, .. }) = check(launch)? else { return Ok(Vec::new()) };
     let around = inherited.iter().map(|it| it.start / AROUND * AROUND..it.end.next_multiple_of(AROUND));
     let NeverCopied { mut bytes, since } = never_copied(log, launch, around.collect());
-    let earlier = log.launches().iter().rev().filter(|it| (since..launch.record).contains(&it.record));
+    let earlier = log.launches().iter().rev().filter(|it| it.record < launch.record);
     for (count, earlier) in earlier.enumerate() {
         if bytes.first_common(&inherited).is_none() {
             return Ok(Vec::new());
+        }
+        // What a launch wrote before the bytes became new does not count.
+        let older = since.iter().filter(|(record, _)| *record < earlier.record);
+        let writable: Ranges = older.flat_map(|(_, run)| bytes.within(run.clone())).collect();
+        if writable.is_empty() {
+            break;
         }
         if count < MAX_LAUNCHES
             && let Ok(Checked { touches, stop: Stop::Finished, partial: false, .. }) = check(earlier)?
         {
             for written in touches.iter().filter(|it| it.writes).flat_map(|it| it.bytes.iter()) {
-                bytes.remove(written);
+                writable.within(written).for_each(|part| bytes.remove(part));
             }
         } else {
             tracing::info!(

@@ -80,6 +80,7 @@ impl JobCheck {
             }
             let finding = self.finding(&faults, &mut lines);
             let candidate = Candidate {
+                earlier_kernels: &[],
                 kind: finding.kind,
                 circumstances: &Circumstances::default(),
                 notes: &finding.notes,

@@ -21,6 +21,8 @@ pub struct Candidate<'a> {
     pub notes: &'a [Note],
     pub sites: &'a [Site],
     pub kernel: Option<&'a str>,
+    /// The kernels of the two launches before that one.
+    pub earlier_kernels: &'a [&'a str],
 }
 
 enum Place {
@@ -36,6 +38,8 @@ pub struct Rule {
     /// An empty list of spaces, or of effects, matches any.
     spaces: Vec<Space>,
     effects: Vec<Effect>,
+    /// One of the earlier kernels must match this.
+    after: Option<FunctionPattern>,
     place: Place,
 }
 
@@ -73,12 +77,15 @@ impl Rule {
         }
         let mut spaces = Vec::new();
         let mut effects = Vec::new();
+        let mut after = None;
         loop {
             let (word, later) = split_word(rest);
             if let Some(list) = value_of("memory", word) {
                 spaces = parse_list(list, SPACES)?;
             } else if let Some(list) = value_of("effect", word) {
                 effects = parse_list(list, EFFECTS)?;
+            } else if let Some(kernel) = value_of("after", word) {
+                after = Some(FunctionPattern::new(kernel));
             } else {
                 break;
             }
@@ -92,7 +99,7 @@ impl Rule {
                 Place::Anywhere { path: PathPattern::new(&place), function: FunctionPattern::new(&place) }
             }
         };
-        Ok(Rule { kind, spaces, effects, place })
+        Ok(Rule { kind, spaces, effects, after, place })
     }
 
     /// Whether it hides only some of the effects that a value may have.
@@ -105,6 +112,10 @@ impl Rule {
         self.kind.is_none_or(|kind| kind == candidate.kind)
             && (self.spaces.is_empty() || memory.is_some_and(|it| self.spaces.contains(&it)))
             && (self.effects.is_empty() || effect.is_some_and(|it| self.effects.contains(&it)))
+            && self
+                .after
+                .as_ref()
+                .is_none_or(|after| candidate.earlier_kernels.iter().any(|it| after.matches(it)))
             && self.place.holds(candidate)
     }
 }

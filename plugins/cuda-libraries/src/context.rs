@@ -22,7 +22,7 @@ const MOST_BYTES: usize = 1 << 28;
 /// A handle's field for a few bytes of device memory, where a result waits to be copied to the host.
 const SCRATCH: &str = "scratch";
 /// Its field for the size of that memory.
-const SCRATCH_BYTES: &str = "scratch_bytes";
+const SCRATCH_ROOM: &str = "scratch_bytes";
 const LEAST_SCRATCH_BYTES: u64 = 16;
 
 /// One argument.
@@ -168,6 +168,14 @@ impl<'a> Cx<'a> {
         }
     }
 
+    /// Sets a field in the descriptor, and in this call's record of it.
+    pub fn set_and_record(&mut self, descriptor: &Descriptor, key: &str, word: u64) {
+        self.edit(descriptor).set(key, word);
+        let mut recorded = Object::clone(descriptor);
+        recorded.set(key, word);
+        self.record.attached.set_objects(descriptor.slot.name, vec![recorded.into()]);
+    }
+
     /// Reads host memory, from the program or else from the record. The record keeps only one read for each pointer.
     pub fn read(&mut self, pointer: Slot, len: usize) -> Result<Vec<u8>> {
         ensure(len <= MOST_BYTES)?;
@@ -259,13 +267,13 @@ impl<'a> Cx<'a> {
             Some(program) if !self.scalars_are_on_device => program,
             _ => return Ok(pointer.on_device(element)),
         };
-        let room = handle.word_or(SCRATCH_BYTES, 0);
+        let room = handle.word_or(SCRATCH_ROOM, 0);
         let scratch = match handle.word(SCRATCH) {
             Ok(scratch) if bytes <= room && program.runtime.is_allocated(scratch) => scratch,
             _ => {
                 let room = bytes.max(LEAST_SCRATCH_BYTES).next_power_of_two();
                 let scratch = program.runtime.allocate(room)?;
-                self.edit(handle).set(SCRATCH, scratch).set(SCRATCH_BYTES, room);
+                self.edit(handle).set(SCRATCH, scratch).set(SCRATCH_ROOM, room);
                 scratch
             }
         };

@@ -209,10 +209,7 @@ impl Cx<'_> {
             && program.runtime.is_capturing(self.stream)?
         {
             let new = program.runtime.allocate(COUNTER_BYTES)?;
-            self.edit(generator).set(COUNTER, new);
-            let mut recorded = Object::clone(generator);
-            recorded.set(COUNTER, new);
-            self.record.attached.set_objects(generator.slot.name, vec![recorded.into()]);
+            self.set_and_record(generator, COUNTER, new);
             address = Some(new);
         }
         Ok(address.map(|address| Buffer::new(COUNTER, address, Format::U8.real())))

@@ -96,6 +96,8 @@ pub struct Libraries {
     compiling: HashSet<Tid>,
     /// Where each thread that waits in cuSPARSE's `zeroPivot` will find the answer.
     pub(crate) awaited_pivots: HashMap<Tid, HostAddr>,
+    /// For each stream, the words for zero pivots that destroyed infos have left.
+    pub(crate) spare_pivots: HashMap<u64, Vec<u64>>,
     pub pools: Pools,
     pub tensors: Tensors,
 }

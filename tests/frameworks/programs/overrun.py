@@ -27,7 +27,9 @@ x = torch.tensor([0.0, -1.0, 4.0], device="cuda", requires_grad=True)
 torch.where(x > 0, x.detach().log(), 0).cpu()
 torch.linalg.vector_norm(x[:1]).backward()
 x[torch.tensor([2, 2, 1], device="cuda")].sum().backward()
+torch.nn.EmbeddingBag(9, 2).cuda()(torch.tensor([[1, 1, 2]], device="cuda")).sum().backward()
 
+# The NaN is discarded, but it has decided a choice too.
 roots = x.sqrt()  # BUG nan
 torch.where(x > 0, roots, 1).sum().item()
-torch.where(x != 0, roots, 1).sum().item()
+torch.where(roots > 1, x, 1).sum().item()

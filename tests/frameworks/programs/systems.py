@@ -76,7 +76,10 @@ def incomplete_factors(letter: str, dtype: Any) -> None:
     singular[2:4, 2:4] = 1
     a, state = Blocked(singular), create("cusparseCreateCsrilu02Info")
     call(f"cusparse{letter}csrilu02", sparse, ORDER, *a.arguments, state, 0, workspace)
+    other = create("cusparseCreateCsric02Info")
+    call(f"cusparse{letter}csric02_analysis", sparse, ORDER, *a.arguments, other, 0, workspace)
     assert zero_pivot("csrilu02", state) == 4
+    call("cusparseDestroyCsric02Info", other)
     call(f"cusparse{letter}csrilu02_numericBoost", sparse, state, 1, np.array(0.1), np.array(5, dtype))
     a = Blocked(singular)
     call(f"cusparse{letter}csrilu02", sparse, ORDER, *a.arguments, state, 0, workspace)
@@ -178,13 +181,14 @@ def dense_systems(letter: str, dtype: Any) -> None:
     call(f"cusolverDn{letter}gesvd", dense_solver, *b"OS", 5, 3, a, 5, s, 0, 5, vt, 3, 0, 0, 0, info)
     expect(a.get() * s.get() @ vt.get(), matrix)
 
-    batch, residuals = Device(np.stack([matrix, 2 * matrix, 3 * matrix], 2)), np.zeros(3)
+    batch, residuals = Device(np.stack([matrix, 2 * matrix, 3 * matrix], 2)), np.ones(3)
     s, u, v = (Device(np.zeros_like(it.host)) for it in (s, batch, batch))
     operands = batch, 5, 15, s, 1, u, 5, 15, v, 5, 15, 0, 0, Device(np.zeros(3, np.int32))
     call(f"cusolverDn{letter}gesvdaStridedBatched", dense_solver, 1, 1, 5, 3, *operands, residuals, 3)
     rest = matrix - s.get()[0] * np.outer(u.get()[:, 0, 0], v.get()[:3, 0, 0].conj())
     expect(s, np.linalg.norm(matrix, 2) * np.arange(1, 4))
-    expect(residuals.astype(s.host.dtype), np.linalg.norm(rest) * np.arange(1, 4))
+    expect(np.linalg.norm(rest, 2), np.linalg.svd(matrix)[1][1])
+    expect(residuals, 0)
 
 
 def reflections(vectors: Any, factors: Any) -> Any:

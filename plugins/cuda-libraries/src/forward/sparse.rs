@@ -47,7 +47,7 @@ pub fn forward(gpu: &mut Gpu<'_>, call: &mut Call<'_>) -> Result {
     call.make(gpu)
 }
 
-/// Makes a call that has an `info`, after an analysis of its own. Its first zero pivot goes to the program's workspace.
+/// Makes a call that has an `info`, after an analysis of its own. Its first zero pivot goes to that info's word.
 fn find_pivots(gpu: &mut Gpu<'_>, call: &mut Call<'_>, handle: u64) -> Result {
     // Such as `cusparseSbsrsv2`, `bsrsv2` and `Bsrsv2Info`.
     let family = call.symbol.trim_end_matches("_solve").trim_end_matches("_analysis");
@@ -69,7 +69,7 @@ fn find_pivots(gpu: &mut Gpu<'_>, call: &mut Call<'_>, handle: u64) -> Result {
             &[handle, info, 1, address(&mut boost.tolerance), value],
         )?;
     }
-    let position = call.get("workspace")?;
+    let position = call.object("info")?.word(pivots::FOUND_AT)?;
     let bytes = call.ask(gpu, &format!("{family}_bufferSize"))?;
     call.set("workspace", gpu.workspace(bytes)?);
     if !call.symbol.ends_with("_analysis") {

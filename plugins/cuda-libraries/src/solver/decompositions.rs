@@ -79,10 +79,7 @@ calls! { cx;
             singular.u = Some(matrix(u, m, rank, ldu)?.strided(stride_u));
             singular.v = Some(matrix(v, n, rank, ldv)?.strided(stride_v));
         }
-        if residuals.word != 0 {
-            singular.residuals = Some(cx.results(&handle, residuals, Format::F64.real(), count)?);
-        }
-        work(move |memory| singular.run(memory))
+        cx.with_zeros(&handle, residuals, Format::F64, count, work(move |memory| singular.run(memory)))
     };
     "cusolverDn{S,D,C,Z}gesvd"(handle: Handle, jobu: Char, jobvt: Char, m: Size, n: Size, a: Device, lda: Size, s: Device, u: Device, ldu: Size,
         vt: Device, ldvt: Size, workspace: Device, elements: Int32, superdiagonal: Device, info: Device) =>
@@ -102,7 +99,7 @@ calls! { cx;
         compute: DataType, workspace: Device, bytes: Long, host_workspace: Host, host_bytes: Long, info: Device, perturbation: Either) => {
         let vectors = [(u.of(utype), ldu), (v.of(vtype), ldv)];
         let decomposition = one_decomposition(job, is_economical != 0, matrix(a.of(atype), m, n, lda)?, s, vectors, info)?;
-        if perturbation.word == 0 { decomposition } else { cx.with_zero(&handle, perturbation, Format::F64, decomposition)? }
+        cx.with_zeros(&handle, perturbation, Format::F64, 1, decomposition)
     };
     "cusolverDn{S,D,C,Z}gesvdjBatched"(handle: Handle, job: Job, m: Size, n: Size, a: Device, lda: Size, s: Device, u: Device, ldu: Size,
         v: Device, ldv: Size, workspace: Device, elements: Int32, info: Device, settings: MaybeDesc, count: Size) => {
@@ -194,7 +191,6 @@ fn values_only(a: Operand, s: Buffer, info: Buffer, count: usize) -> Singular {
         u: None,
         v: None,
         conjugates_v: false,
-        residuals: None,
         count,
         statuses: integers(info),
     }

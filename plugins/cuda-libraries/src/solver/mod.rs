@@ -59,8 +59,8 @@ fn integers(buffer: Buffer) -> Buffer {
     buffer.of(Format::I32.real())
 }
 
-/// The answers to queries for a workspace's size. None is used, but programs may take a size of zero for a failure.
 impl Cx<'_> {
+    /// Answers a query for a workspace's size. None is used, but programs may take a size of zero for a failure.
     fn put_elements(&mut self, out: Slot) -> Result {
         self.put(out, 1_i32)
     }
@@ -69,21 +69,24 @@ impl Cx<'_> {
         self.put(on_device, 1_u64)?;
         self.put(on_host, 0_u64)
     }
-}
 
-impl Cx<'_> {
-    /// Adds to `routine` that it gives the host a zero. That is for a figure of an algorithm that only the real library has.
-    fn with_zero(
+    /// Adds to `routine` that it gives the host `count` zeros, if it wants them. They stand for the iterations or the errors
+    /// of an algorithm that only the real library has.
+    fn with_zeros(
         &mut self,
         handle: &Descriptor,
-        figure: Slot,
+        figures: Slot,
         format: Format,
+        count: usize,
         routine: Work,
     ) -> Result<Work> {
-        let figure = self.result(handle, figure, format.real())?;
+        if figures.word == 0 {
+            return Ok(routine);
+        }
+        let figures = self.results(handle, figures, format.real(), count)?;
         Ok(work(move |memory| {
             routine(memory)?;
-            memory.put(figure, 0.0)
+            (0..count).try_for_each(|index| memory.put(figures.offset(index as i64), 0.0))
         }))
     }
 }

@@ -23,7 +23,7 @@ calls! { cx;
         let lu = Lu { a: matrix(a, n, n, lda)?.into(), pivots, count: 1, statuses: Some(integers(info)) };
         let b = matrix(b, n, nrhs, ldb)?;
         let x = matrix(x, n, nrhs, ldx)?;
-        cx.with_zero(&handle, iterations, Format::I32, work(move |memory| lu.solve_into(memory, &b, &x)))
+        cx.with_zeros(&handle, iterations, Format::I32, 1, work(move |memory| lu.solve_into(memory, &b, &x)))
     };
     "cusolverDn{SS,SH,SB,SX,DD,DS,DH,DB,DX,CC,CE,CK,CY,ZZ,ZC,ZE,ZK,ZY}gels_bufferSize"(handle: Handle, m: Size, n: Size, nrhs: Size, a: Device,
         lda: Size, b: Device, ldb: Size, x: Device, ldx: Size, workspace: Device, out: Host) => cx.put(out, 1_u64);
@@ -34,7 +34,7 @@ calls! { cx;
         let b = matrix(b, m, nrhs, ldb)?;
         let x = matrix(x, n, nrhs, ldx)?;
         let solve = work(move |memory| Qr::least_squares_into(memory, &a, &b, &x, integers(info)));
-        cx.with_zero(&handle, iterations, Format::I32, solve)
+        cx.with_zeros(&handle, iterations, Format::I32, 1, solve)
     };
 
     "cusolverSp{S,C}csrlsvqr" | "cusolverSp{S,C}csrlsvchol"(handle: Handle, m: Size, nnz: Size, a: Desc, values: Device, offsets: Device,

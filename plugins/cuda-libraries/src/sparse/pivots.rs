@@ -1,6 +1,7 @@
 //! cuSPARSE's functions that find zero pivots: incomplete factorisations, and triangular solves in the BSR format.
 //!
-//! Each leaves the place of the first zero pivot in the program's workspace. `zeroPivot` waits for it, and fetches it.
+//! Each leaves the place of the first zero pivot in a word of device memory that belongs to its *info*.
+//! `zeroPivot` waits for it, and fetches it.
 
 use rewarp_routines::sparse::{Blocks, Boost, Factorization, Pivots, Sparse, SparseSolve};
 use rewarp_routines::{Buffer, Complex, Format, Operand, Operation};
@@ -20,16 +21,17 @@ use crate::session::{Copy, Libraries, Runtime};
 
 /// The end of the names of the functions that fetch a pivot's place.
 pub const FETCH: &str = "_zeroPivot";
-/// The size of that place, and so of the workspace.
+/// The size of that place. It is also what a query for a workspace gets, since zero may be taken for a failure.
 const POSITION_BYTES: u32 = 4;
-/// An info's field for the workspace of its last call.
-const FOUND_AT: &str = "workspace";
+/// An info's fields for the address of its word, and for the word on the host that it is copied to.
+pub const FOUND_AT: &str = "pivot_at";
+const COPIED_TO: &str = "pivot_copy";
 /// An info's field for a boost: the bits of its tolerance, and of its value's real and imaginary parts.
 const BOOST: &str = "boost";
 
 calls! { cx;
     "cusparseCreate{Csrilu02,Csric02,Bsrilu02,Bsric02,Bsrsv2,Bsrsm2}Info"(out: Host) => cx.create(out, Object::default());
-    "cusparseDestroy{Csrilu02,Csric02,Bsrilu02,Bsric02,Bsrsv2,Bsrsm2}Info"(info: Host) => cx.destroy(info);
+    "cusparseDestroy{Csrilu02,Csric02,Bsrilu02,Bsric02,Bsrsv2,Bsrsm2}Info"(info: MaybeDesc) => info.map(|info| cx.destroy_info(&info));
     #[Query] "cusparseX{csrilu02,csric02,bsrilu02,bsric02,bsrsv2,bsrsm2}_zeroPivot"(handle: Handle, info: Desc, position: Either) =>
         cx.fetch_pivot(&info, position);
     "cusparse{S,D,C,Z}csrilu02_numericBoost" | "cusparse{S,D,C,Z}bsrilu02_numericBoost"
@@ -39,13 +41,13 @@ calls! { cx;
         offsets: Device, columns: Device, info: Desc, out: Host) => cx.put(out, POSITION_BYTES);
     "cusparse{S,D,C,Z}csrilu02_analysis" | "cusparse{S,D,C,Z}csric02_analysis" | "cusparse{S,D,C,Z}csrilu02" | "cusparse{S,D,C,Z}csric02"
         (handle: Handle, m: Size, nnz: Size, a: Desc, values: Device, offsets: Device, columns: Device, info: Desc, policy: Int32, workspace: Device) =>
-        cx.factorize(square(&a, m, nnz, [offsets, columns, values], Blocks::NUMBERS)?, &info, workspace);
+        cx.factorize(square(&a, m, nnz, [offsets, columns, values], Blocks::NUMBERS)?, &info);
     "cusparse{S,D,C,Z}bsrilu02_bufferSize" | "cusparse{S,D,C,Z}bsric02_bufferSize"(handle: Handle, is_by_rows: IsByRows, mb: Size, nnzb: Size,
         a: Desc, values: Device, offsets: Device, columns: Device, side: Size, info: Desc, out: Host) => cx.put(out, POSITION_BYTES);
     "cusparse{S,D,C,Z}bsrilu02_analysis" | "cusparse{S,D,C,Z}bsric02_analysis" | "cusparse{S,D,C,Z}bsrilu02" | "cusparse{S,D,C,Z}bsric02"
         (handle: Handle, is_by_rows: IsByRows, mb: Size, nnzb: Size, a: Desc, values: Device, offsets: Device, columns: Device, side: Size,
         info: Desc, policy: Int32, workspace: Device) =>
-        cx.factorize(square(&a, mb, nnzb, [offsets, columns, values], Blocks { side, is_by_rows })?, &info, workspace);
+        cx.factorize(square(&a, mb, nnzb, [offsets, columns, values], Blocks { side, is_by_rows })?, &info);
 
     "cusparse{S,D,C,Z}bsrsv2_bufferSize"(handle: Handle, is_by_rows: IsByRows, op_a: Trans, mb: Size, nnzb: Size, a: Desc, values: Device,
         offsets: Device, columns: Device, side: Size, info: Desc, out: Host) => cx.put(out, POSITION_BYTES);
@@ -53,20 +55,20 @@ calls! { cx;
         values: Device, offsets: Device, columns: Device, side: Size, info: Desc, out: Host) => cx.put(out, POSITION_BYTES);
     "cusparse{S,D,C,Z}bsrsv2_analysis"(handle: Handle, is_by_rows: IsByRows, op_a: Trans, mb: Size, nnzb: Size, a: Desc, values: Device,
         offsets: Device, columns: Device, side: Size, info: Desc, policy: Int32, workspace: Device) =>
-        analyze(&a, cx.pivots(square(&a, mb, nnzb, [offsets, columns, values], Blocks { side, is_by_rows })?, &info, workspace)?);
+        analyze(&a, cx.pivots(square(&a, mb, nnzb, [offsets, columns, values], Blocks { side, is_by_rows })?, &info)?);
     "cusparse{S,D,C,Z}bsrsm2_analysis"(handle: Handle, is_by_rows: IsByRows, op_a: Trans, op_b: Trans, mb: Size, n: Size, nnzb: Size, a: Desc,
         values: Device, offsets: Device, columns: Device, side: Size, info: Desc, policy: Int32, workspace: Device) =>
-        analyze(&a, cx.pivots(square(&a, mb, nnzb, [offsets, columns, values], Blocks { side, is_by_rows })?, &info, workspace)?);
+        analyze(&a, cx.pivots(square(&a, mb, nnzb, [offsets, columns, values], Blocks { side, is_by_rows })?, &info)?);
     "cusparse{S,D,C,Z}bsrsv2_solve"(handle: Handle, is_by_rows: IsByRows, op_a: Trans, mb: Size, nnzb: Size, alpha: Either, a: Desc, values: Device,
         offsets: Device, columns: Device, side: Size, info: Desc, b: Device, result: Device, policy: Int32, workspace: Device) => {
-        let pivots = cx.pivots(square(&a, mb, nnzb, [offsets, columns, values], Blocks { side, is_by_rows })?, &info, workspace)?;
+        let pivots = cx.pivots(square(&a, mb, nnzb, [offsets, columns, values], Blocks { side, is_by_rows })?, &info)?;
         cx.block_solve(&a, pivots, op_a, alpha, [b, result].map(|it| it.matrix(pivots.a.order(), 1, 0)))
     };
     "cusparse{S,D,C,Z}bsrsm2_solve"(handle: Handle, is_by_rows: IsByRows, op_a: Trans, op_b: Trans, mb: Size, n: Size, nnzb: Size, alpha: Either,
         a: Desc, values: Device, offsets: Device, columns: Device, side: Size, info: Desc, b: Device, ldb: Size, result: Device, ldx: Size,
         policy: Int32, workspace: Device) => {
         ensure(op_b != Operation::Adjoint)?;
-        let pivots = cx.pivots(square(&a, mb, nnzb, [offsets, columns, values], Blocks { side, is_by_rows })?, &info, workspace)?;
+        let pivots = cx.pivots(square(&a, mb, nnzb, [offsets, columns, values], Blocks { side, is_by_rows })?, &info)?;
         let shape = [pivots.a.order(), n];
         cx.block_solve(&a, pivots, op_a, alpha, [operated(b, op_b, shape, ldb)?, operated(result, op_b, shape, ldx)?])
     };
@@ -105,14 +107,33 @@ pub fn boost(info: &Object) -> Option<Boost> {
 }
 
 impl Cx<'_> {
-    fn pivots(&mut self, a: Sparse, info: &Descriptor, workspace: Buffer) -> Result<Pivots> {
-        ensure(!workspace.is_null())?;
-        self.edit(info).set(FOUND_AT, workspace.address.0);
-        Ok(Pivots { a, first_zero: workspace.of(Format::I32.real()) })
+    fn pivots(&mut self, a: Sparse, info: &Descriptor) -> Result<Pivots> {
+        let mut address = info.word(FOUND_AT).ok();
+        if let Some(Program { runtime, libraries }) = &mut self.program
+            && address.is_none()
+        {
+            let word = match libraries.spare_pivots.entry(self.stream).or_default().pop() {
+                Some(word) if runtime.is_allocated(word) => word,
+                _ => runtime.allocate(POSITION_BYTES.into())?,
+            };
+            self.set_and_record(info, FOUND_AT, word);
+            address = Some(word);
+        }
+        let stream = self.stream;
+        self.edit(info).set(STREAM, stream);
+        Ok(Pivots { a, first_zero: Buffer::new(FOUND_AT, address.ok_or(INVALID)?, Format::I32.real()) })
     }
 
-    fn factorize(&mut self, a: Sparse, info: &Descriptor, workspace: Buffer) -> Result<Work> {
-        let pivots = self.pivots(a, info, workspace)?;
+    /// Keeps the info's word for a later one in the same stream, whose work cannot race with this one's.
+    fn destroy_info(&mut self, info: &Descriptor) -> Result {
+        if let (Ok(stream), Ok(word)) = (info.word(STREAM), info.word(FOUND_AT)) {
+            self.program()?.libraries.spare_pivots.entry(stream).or_default().push(word);
+        }
+        self.destroy(info.slot)
+    }
+
+    fn factorize(&mut self, a: Sparse, info: &Descriptor) -> Result<Work> {
+        let pivots = self.pivots(a, info)?;
         if self.is_named("analysis") {
             return Ok(work(move |memory| pivots.search(memory, false)));
         }
@@ -164,12 +185,17 @@ impl Cx<'_> {
         let from = info.word(FOUND_AT)?;
         let stream = self.stream;
         let is_on_device = self.scalars_are_on_device;
-        let Program { runtime, libraries } = self.program()?;
         let mut on_host = position.word;
         if is_on_device {
+            let runtime = &mut self.program()?.runtime;
             runtime.copy(Copy::of(from, position.word, POSITION_BYTES.into()), Some(stream))?;
-            on_host = runtime.host().reserve(POSITION_BYTES.into())?.0;
+            on_host = match info.word(COPIED_TO) {
+                Ok(word) => word,
+                Err(_) => runtime.host().reserve(POSITION_BYTES.into())?.0,
+            };
+            self.edit(info).set(COPIED_TO, on_host);
         }
+        let Program { runtime, libraries } = self.program()?;
         libraries.awaited_pivots.insert(runtime.host().tid(), HostAddr(on_host));
         runtime.copy(Copy::of(from, on_host, POSITION_BYTES.into()), Some(stream))?;
         runtime.synchronize(stream)?;

@@ -34,8 +34,6 @@ pub struct Singular {
     pub v: Option<Batched>,
     /// What is stored for `v` is its conjugate.
     pub conjugates_v: bool,
-    /// For each matrix, the norm of the values that are left out.
-    pub residuals: Option<Buffer>,
     pub count: usize,
     pub statuses: Buffer,
 }
@@ -128,11 +126,7 @@ fn singular<T: Number>(memory: &mut Memory, job: &Singular, index: usize) -> Res
     let is_tall = a.rows >= a.columns;
     let decomposition = decompose(if is_tall { a } else { a.adjoint() });
     let values = memory.nth(&job.values, index)?;
-    let (kept, dropped) = decomposition.values.split_at(values.count());
-    memory.store(&values, kept)?;
-    if let Some(residuals) = job.residuals {
-        memory.put(residuals.offset(index as i64), norm(dropped))?;
-    }
+    memory.store(&values, &decomposition.values[..values.count()])?;
     for (vectors, is_left) in [(&job.u, true), (&job.v, false)] {
         let Some(vectors) = vectors else { continue };
         let to = memory.nth(vectors, index)?;

@@ -6,11 +6,8 @@
 use super::Sparse;
 use super::incomplete::cholesky;
 use super::rows::{Entry, Row};
-use crate::memory::room_for;
+use crate::memory::room_beside;
 use crate::{Buffer, Memory, Number, Result, in_field};
-
-/// The factors may take as much memory as so many times their elements would in a dense operand.
-const WORDS_AN_ELEMENT: usize = 4;
 
 /// `a x = b`
 pub struct DirectSolve {
@@ -36,9 +33,9 @@ impl DirectSolve {
             let rows = system.a.load_rows::<T>(memory)?;
             let b = memory.load(&system.b.array(rows.len()))?;
             let solution = if system.is_definite {
-                by_cholesky(&rows, b, system.tolerance)?
+                by_cholesky(memory, &rows, b, system.tolerance)?
             } else {
-                by_rotations(&rows, &b, system.tolerance)?
+                by_rotations(memory, &rows, &b, system.tolerance)?
             };
             memory.store(&system.x.array(rows.len()), &solution.x)?;
             memory.put(system.singularity, solution.singularity.map_or(-1.0, |row| row as f64))
@@ -48,13 +45,18 @@ impl DirectSolve {
 }
 
 /// The factor has entries only from each row's first one on. With all of those, the incomplete factorisation is exact.
-fn by_cholesky<T: Number>(rows: &[Row<T>], mut x: Vec<T>, tolerance: f64) -> Result<Solution<T>> {
+fn by_cholesky<T: Number>(
+    memory: &Memory,
+    rows: &[Row<T>],
+    mut x: Vec<T>,
+    tolerance: f64,
+) -> Result<Solution<T>> {
     let mut factor = Vec::new();
     let mut elements = 0;
     for (index, row) in rows.iter().enumerate() {
         let first = row.before(index).first().map_or(index, |entry| entry.column);
         elements += index + 1 - first;
-        room_for(&[elements, WORDS_AN_ELEMENT])?;
+        room_beside(&memory.device, elements)?;
         let entries = (first..=index).map(|column| Entry { column, value: row.at(column), place: 0 });
         factor.push(Row(entries.collect()));
     }
@@ -105,7 +107,7 @@ impl<T: Number> Equation<T> {
 }
 
 /// Rotates each row in turn into a triangle, whose equation number `i` begins at column `i`.
-fn by_rotations<T: Number>(rows: &[Row<T>], b: &[T], tolerance: f64) -> Result<Solution<T>> {
+fn by_rotations<T: Number>(memory: &Memory, rows: &[Row<T>], b: &[T], tolerance: f64) -> Result<Solution<T>> {
     let mut triangle = vec![Equation { coefficients: Vec::new(), right: T::ZERO }; rows.len()];
     let mut elements = 0;
     for (row, &right) in rows.iter().zip(b) {
@@ -116,7 +118,7 @@ fn by_rotations<T: Number>(rows: &[Row<T>], b: &[T], tolerance: f64) -> Result<S
             if equation.pivot() != T::ZERO {
                 let is_new = upper.coefficients.is_empty();
                 elements += equation.coefficients.len().saturating_sub(upper.coefficients.len());
-                room_for(&[elements, WORDS_AN_ELEMENT])?;
+                room_beside(&memory.device, elements)?;
                 upper.eliminate(&mut equation);
                 if is_new {
                     break;
