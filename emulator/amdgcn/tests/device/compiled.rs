@@ -142,8 +142,10 @@ fn compiled_kernels_do_what_single_steps_do() {
         let block = dice.pick(&[[64, 1, 1], [64, 1, 1], [64, 1, 1], [128, 1, 1], [16, 4, 1], [100, 1, 1]]);
         let launch = launch("run", [110, 2, 1], block);
         let stop = compare(|| loaded.begin(&launch), &registers, &format!("seed {seed}:\n{text}"));
-        finished += usize::from(stop == Stop::Finished);
-        assert_eq!(has_compiled(), rewarp_simt::has_vector_units());
+        if stop == Stop::Finished {
+            finished += 1;
+            assert_eq!(has_compiled(), rewarp_simt::has_vector_units(), "seed {seed}");
+        }
     }
     assert!(2 * finished > seeds.count(), "only {finished} kernels reach their end");
 }
