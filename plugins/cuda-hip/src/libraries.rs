@@ -199,8 +199,10 @@ impl Runtime for Cx<'_, '_> {
     fn renew(&mut self, bytes: Range<u64>) -> Result<(), Fatal> {
         // The host's own writes to other kinds of memory are not followed so.
         let is_global = self.allocation_at(bytes.start).is_some_and(|it| it.kind == AllocationKind::Global);
+        // A graph that is being captured runs later, and may first read what the block holds now.
+        let is_capturing = self.state.streams.all.values().any(|stream| stream.capture.is_some());
         match &self.state.device {
-            Some(device) if is_global => device.log_unwritten(self.call.host, bytes),
+            Some(device) if is_global && !is_capturing => device.log_unwritten(self.call.host, bytes),
             _ => Ok(()),
         }
     }
