@@ -25,6 +25,8 @@ pub const MISS: u64 = STUBS + 0x80;
 pub const UNTRACED: u64 = STUBS + 0xc0;
 /// For each byte, its low three bits: the XSAVE components that every x86-64-v3 machine has.
 pub const PORTABLE_COMPONENTS: u64 = STUBS + 0x400;
+/// Holds the mask with which `pext` hashes the target of an indirect branch.
+pub const HASH_MASK: u64 = STUBS + 0x500;
 /// Room for the path of a file that the supervisor has the program open.
 pub const PATH: u64 = STUBS + 0x100;
 /// Tells whether an access touches a watched range.

@@ -71,6 +71,18 @@ pub fn has_fast_loop() -> bool {
     *AMD
 }
 
+/// Whether this CPU has `pext`, and is not one of AMD's before Zen 3, which take hundreds of cycles for it.
+pub fn has_fast_pext() -> bool {
+    const SIGNATURE_LEAF: u32 = 1;
+    const ZEN_3_EXTENDED_FAMILY: u32 = 0xa;
+    static IS_FAST: LazyLock<bool> = LazyLock::new(|| {
+        let is_intel = real(VENDOR_LEAF, 0)[EBX].to_le_bytes() == *b"Genu";
+        let extended_family = __cpuid_count(SIGNATURE_LEAF, 0).eax >> 20 & 0xff;
+        is_x86_feature_detected!("bmi2") && (is_intel || extended_family >= ZEN_3_EXTENDED_FAMILY)
+    });
+    *IS_FAST
+}
+
 /// Where this machine's XSAVE area has the state of AVX-512.
 #[derive(Clone, Copy)]
 pub struct WideOffsets {

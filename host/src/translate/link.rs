@@ -18,9 +18,12 @@ use super::block::Block;
 use super::cache::{Cache, Exit};
 use super::emit::{CALL, Code, IF_ZERO, JRCXZ, JUMP_BYTES, LOOP, SHORT_JUMP};
 use super::steal::{COUNTER, SPARE, Stolen};
+use crate::cpu::{has_fast_loop, has_fast_pext};
 use crate::layout::*;
 
 pub const CALL_STUB_BYTES: u64 = 64;
+/// The bits of a target that `pext` takes as its hash.
+pub const HASHED_BITS: u32 = 0xffff << 4;
 
 /// How code is arrived at. Ticks are counted at the target, so that a branch which is not taken costs nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, borsh::BorshSerialize, borsh::BorshDeserialize)]
@@ -68,9 +71,17 @@ impl Code {
 
     /// Jumps to the chain for the target in `r10`. [`chain_of`] computes the same hash.
     pub fn look_up_target(&mut self) {
-        self.constant(RCX, 0);
-        // crc32 ecx, r10d; movzx ecx, cx; jmp [BRANCH_TABLE + rcx * 8]
-        self.raw(&[0xf2, 0x41, 0x0f, 0x38, 0xf1, 0xca, 0x0f, 0xb7, 0xc9, 0xff, 0x24, 0xcd]);
+        if has_fast_pext() {
+            // pext ecx, r10d, [HASH_MASK]
+            self.raw(&[0xc4, 0xe2, 0x2a, 0xf5, 0x0d]);
+            self.displacement(HASH_MASK);
+        } else {
+            self.constant(RCX, 0);
+            // crc32 ecx, r10d; movzx ecx, cx
+            self.raw(&[0xf2, 0x41, 0x0f, 0x38, 0xf1, 0xca, 0x0f, 0xb7, 0xc9]);
+        }
+        // jmp [BRANCH_TABLE + rcx * 8]
+        self.raw(&[0xff, 0x24, 0xcd]);
         self.dword(BRANCH_TABLE.start);
     }
 
@@ -104,7 +115,7 @@ impl Code {
 
     /// Goes to `target`, which is just before here, unless `rcx` is 1.
     pub fn back_unless_rcx_is_one(&mut self, target: u64) {
-        if crate::cpu::has_fast_loop() {
+        if has_fast_loop() {
             self.back(LOOP, target);
         } else {
             // lea rcx, [rcx - 1], and skip the jump if that is zero
@@ -120,14 +131,18 @@ impl Code {
 }
 
 /// The slot of the branch table for a target. The address's own low bits would not do: functions are aligned, so a
-/// large program's would share a sixteenth of the slots. `crc32` is the one hash that leaves the flags alone.
+/// large program's would share a sixteenth of the slots. Only `pext` and `crc32` can do better and leave the flags
+/// alone. The first takes fewer instructions, which is worth 7% to Python.
 fn chain_of(target: u64) -> u64 {
+    let hash =
+        if has_fast_pext() { target as u32 >> HASHED_BITS.trailing_zeros() } else { crc32(target as u32) };
+    BRANCH_TABLE.start + u64::from(hash as u16) * size_of::<u64>() as u64
+}
+
+/// What the `crc32` instruction makes of a number, starting from 0.
+fn crc32(number: u32) -> u32 {
     const CASTAGNOLI: u32 = 0x82f6_3b78;
-    let mut crc = target as u32;
-    for _ in 0..u32::BITS {
-        crc = if crc & 1 == 0 { crc >> 1 } else { crc >> 1 ^ CASTAGNOLI };
-    }
-    BRANCH_TABLE.start + u64::from(crc as u16) * size_of::<u64>() as u64
+    (0..u32::BITS).fold(number, |crc, _| if crc & 1 == 0 { crc >> 1 } else { crc >> 1 ^ CASTAGNOLI })
 }
 
 /// Frees `rcx` for a tick, unless it is stolen already.

@@ -7,6 +7,7 @@ use iced_x86::code_asm::*;
 
 use super::emit::Code;
 use super::handover;
+use super::link::HASHED_BITS;
 use crate::cpu::{COMPONENTS_PORTABLE, DIRECTION_FLAG};
 use crate::layout::*;
 use crate::{Error, Result};
@@ -43,6 +44,7 @@ impl Routines {
         routines.add(WATCH_CHECK, watch_check)?;
         let masked: Vec<u8> = (0..=u8::MAX).map(|byte| byte & COMPONENTS_PORTABLE as u8).collect();
         routines.add(PORTABLE_COMPONENTS, |a| a.db(&masked))?;
+        routines.add(HASH_MASK, |a| a.dd(&[HASHED_BITS]))?;
         Ok(routines)
     }
 

@@ -18,6 +18,7 @@ use super::{Cache, Mode};
 use crate::cache::{
     by_age, cache_folder, create_private_file, is_own, keep_newest, make_private_folder, version_name,
 };
+use crate::cpu::has_fast_pext;
 
 /// Less new code than this is translated about as fast as it is saved.
 const WORTH_BYTES: u64 = 1 << 20;
@@ -76,7 +77,8 @@ impl SavedCaches {
     }
 
     fn path(&self, program: &Path, mode: Mode) -> PathBuf {
-        let key = (self.build, program, mode.portable);
+        // Machines with different CPUs may share a home folder.
+        let key = (self.build, program, mode.portable, has_fast_pext());
         self.folder.join(format!("{:016x}", FxBuildHasher.hash_one(key)))
     }
 
