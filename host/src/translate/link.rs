@@ -132,7 +132,7 @@ impl Code {
 
 /// The slot of the branch table for a target. The address's own low bits would not do: functions are aligned, so a
 /// large program's would share a sixteenth of the slots. Only `pext` and `crc32` can do better and leave the flags
-/// alone. The first takes fewer instructions, which is worth 7% to Python.
+/// alone. The first takes fewer instructions, which is worth a few percent to Python.
 fn chain_of(target: u64) -> u64 {
     let hash =
         if has_fast_pext() { target as u32 >> HASHED_BITS.trailing_zeros() } else { crc32(target as u32) };

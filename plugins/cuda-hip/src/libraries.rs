@@ -200,11 +200,14 @@ impl Runtime for Cx<'_, '_> {
         // The host's own writes to other kinds of memory are not followed so.
         let is_global = self.allocation_at(bytes.start).is_some_and(|it| it.kind == AllocationKind::Global);
         // A graph that is being captured runs later, and may first read what the block holds now.
-        let is_capturing = self.state.streams.all.values().any(|stream| stream.capture.is_some());
         match &self.state.device {
-            Some(device) if is_global && !is_capturing => device.log_unwritten(self.call.host, bytes),
+            Some(device) if is_global && !self.has_capture() => device.log_unwritten(self.call.host, bytes),
             _ => Ok(()),
         }
+    }
+
+    fn has_capture(&self) -> bool {
+        self.state.streams.all.values().any(|stream| stream.capture.is_some())
     }
 
     fn is_capturing(&mut self, stream: u64) -> Result<bool, Error> {

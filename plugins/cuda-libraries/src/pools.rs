@@ -88,6 +88,9 @@ impl Pools {
         // With a profiler, tensors of the CPU are reported too. A vendor's driver chooses its own addresses.
         if requested.is_some() || DEVICE_WINDOW.contains(&start) {
             tensors.give_out(start, requested.unwrap_or(size).min(size));
+            if runtime.has_capture() {
+                tensors.leave_to_graphs(start);
+            }
         }
         // With no request, a pool of CUDA graphs is being restored, whose blocks hold what the graphs have written.
         if requested.is_some() {

@@ -75,6 +75,8 @@ pub trait Runtime {
     fn is_allocated(&self, address: u64) -> bool;
     /// Says that a pool has given out these bytes anew, so that what they hold is not the program's.
     fn renew(&mut self, bytes: Range<u64>) -> std::result::Result<(), Fatal>;
+    /// Whether any stream is capturing.
+    fn has_capture(&self) -> bool;
     fn is_capturing(&mut self, stream: u64) -> Result<bool>;
     /// Says within which parts of buffers the launch of this call must stay.
     fn confine(&mut self, stream: u64, parts: Vec<Range<DeviceAddr>>) -> Result;

@@ -16,6 +16,9 @@ pub struct Tensors {
     live: BTreeMap<u64, u64>,
     /// The starts of those that have been freed, until that memory is given out again.
     freed: BTreeSet<u64>,
+    /// The starts of those that a graph may write whenever it runs. They never count as freed: `torch.compile` gives
+    /// them back to the graph's own pool, and then makes tensors of them again without asking that.
+    of_graphs: BTreeSet<u64>,
 }
 
 impl Tensors {
@@ -28,8 +31,12 @@ impl Tensors {
         }
     }
 
+    pub fn leave_to_graphs(&mut self, start: u64) {
+        self.of_graphs.insert(start);
+    }
+
     pub fn take_back(&mut self, start: u64) {
-        if self.live.remove(&start).is_some() {
+        if self.live.remove(&start).is_some() && !self.of_graphs.contains(&start) {
             self.freed.insert(start);
         }
     }
@@ -37,6 +44,7 @@ impl Tensors {
     /// Forgets the tensors that start in `bytes`.
     pub fn forget(&mut self, bytes: Range<u64>) {
         self.live.extract_if(bytes.clone(), |_, _| true).for_each(drop);
+        self.of_graphs.extract_if(bytes.clone(), |_| true).for_each(drop);
         self.freed.extract_if(bytes, |_| true).for_each(drop);
     }
 
@@ -67,5 +75,22 @@ impl Tensors {
             .into_iter()
             .map(|(start, size)| DeviceAddr(start)..DeviceAddr(start.saturating_add(size)))
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_graphs_tensor_is_never_freed() {
+        let mut tensors = Tensors::default();
+        tensors.leave_to_graphs(0x2000);
+        for start in [0x1000, 0x2000] {
+            tensors.give_out(start, 16);
+            tensors.take_back(start);
+        }
+        let arguments = [0x1000u64, 0x2000].map(u64::to_le_bytes).concat();
+        assert_eq!(tensors.given_by(&arguments), [DeviceAddr(0x1000)..DeviceAddr(0x1000)]);
     }
 }

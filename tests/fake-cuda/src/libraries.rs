@@ -97,6 +97,10 @@ impl Runtime for Call {
         true
     }
 
+    fn has_capture(&self) -> bool {
+        false
+    }
+
     fn is_capturing(&mut self, _: u64) -> Result<bool, Error> {
         Ok(false)
     }
