@@ -7,7 +7,7 @@
 use libc::user_regs_struct;
 use rewarp_schema::host::{Cause, Effect};
 
-use super::routine::Record;
+use super::record::Record;
 use crate::error::Attempt;
 use crate::layout::{DECLINE_TRAP, FAST_PATH, FAST_TRAP};
 use crate::record::program::Stopped;

@@ -7,6 +7,7 @@
 
 mod deferred;
 mod permits;
+mod record;
 mod routine;
 mod trap_routine;
 
@@ -16,10 +17,11 @@ use deferred::Piece;
 pub use deferred::{Batch, DeferredCall};
 use libc::user_regs_struct;
 pub use permits::{Permits, add_permit};
+use record::{NO_TRAP, OutputHeader, Record};
 use rewarp_schema::host::Cause;
 use rewarp_schema::{Pid, Ticks};
+use routine::MOST_ROOM;
 pub use routine::add_routines;
-use routine::{MOST_ROOM, NO_TRAP, OutputHeader, Record};
 use zerocopy::FromBytes;
 
 use super::Recorder;

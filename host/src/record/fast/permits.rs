@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use zerocopy::{Immutable, IntoBytes};
 
-use super::routine::{OutputHeader, Record, place_in_record};
+use super::record::{OutputHeader, Record, place_in_record};
 use crate::layout::*;
 use crate::permit::{Continuation, Permit, SEEN_REGISTER_BYTES, Terms};
 use crate::record::thread::Thread;

@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use iced_x86::code_asm::*;
 
 use super::permits::*;
-use super::routine::{
+use super::record::{
     OutputHeader, Record, end_record, enter, leave_to_supervisor, restore_flags_and_stack, saved,
     start_record,
 };
