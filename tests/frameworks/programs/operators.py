@@ -142,7 +142,9 @@ def sparse() -> None:
     same(lambda a, b: (a.to_sparse_csr() + b.to_sparse_csr()).to_dense(), a, b)
     for columns in [1, 4]:
         upper = a.triu() + torch.eye(4)
-        same(lambda a, b: torch.triangular_solve(b, a.to_sparse_bsr(2)).solution, upper, b[:, :columns])
+        # On the CPU, PyTorch ignores the stride of a single column.
+        sides = b[:, :columns].contiguous()
+        same(lambda a, b: torch.triangular_solve(b, a.to_sparse_bsr(2)).solution, upper, sides)
 
 
 def optimizers() -> None:
